@@ -1,0 +1,108 @@
+package retryafter
+
+import (
+	"net/http"
+	"strings"
+)
+
+// quotas pair each "remaining" header with its "reset" headers, best first.
+var quotas = [...]struct {
+	remaining string
+	resets    []string
+	// A refill header tells when the bucket is full again, which overstates
+	// the wait, so it counts only when no other names one.
+	refill bool
+}{
+	{"X-Ratelimit-Remaining", []string{"X-Ratelimit-Reset-After", "X-Ratelimit-Reset"}, false},
+	{"X-Rate-Limit-Remaining", []string{"X-Rate-Limit-Reset"}, false},
+	{"Ratelimit-Remaining", []string{"Ratelimit-Reset", "Ratelimit-Resettime"}, false},
+	{"X-Ratelimit-Remaining-Requests", []string{"X-Ratelimit-Reset-Requests"}, true},
+	{"X-Ratelimit-Remaining-Tokens", []string{"X-Ratelimit-Reset-Tokens"}, true},
+	{"Anthropic-Ratelimit-Requests-Remaining", []string{"Anthropic-Ratelimit-Requests-Reset"}, true},
+	{"Anthropic-Ratelimit-Tokens-Remaining", []string{"Anthropic-Ratelimit-Tokens-Reset"}, true},
+}
+
+// Limit reads only the rate-limit headers. They come on every response, so a
+// reset time counts only where nothing remains.
+func Limit(h http.Header) Advice {
+	var a Advice
+	if len(h) == 0 {
+		return a
+	}
+	for _, line := range h["Ratelimit"] {
+		a.readStructured(line)
+	}
+	precise := a.Named
+	for i := range quotas {
+		q := &quotas[i]
+		if values := h[q.remaining]; len(values) == 0 || !isZero(values[0]) {
+			continue
+		}
+		a.Exhausted = true
+		if q.refill && precise {
+			continue
+		}
+		for _, name := range q.resets {
+			if wait, ok := longest(h, name, reset); ok {
+				a.Wait, a.Named, precise = max(a.Wait, wait), true, !q.refill
+				break
+			}
+		}
+	}
+	return a
+}
+
+// readStructured reads the RateLimit field of the IETF drafts, in the form
+// `limit=10, remaining=0, reset=5` or as a list of `"name";r=0;t=5`.
+func (a *Advice) readStructured(line string) {
+	if len(line) > maxList {
+		return
+	}
+	line = withoutStrings(line)
+	a.readQuota(line, ",", "remaining", "reset")
+	for item := range strings.SplitSeq(line, ",") {
+		a.readQuota(item, ";", "r", "t")
+	}
+}
+
+func (a *Advice) readQuota(fields, separator, remainingKey, resetKey string) {
+	var remaining, resetsIn string
+	for field := range strings.SplitSeq(fields, separator) {
+		key, value, _ := strings.Cut(field, "=")
+		if key = strings.TrimSpace(key); strings.EqualFold(key, remainingKey) {
+			remaining = value
+		} else if strings.EqualFold(key, resetKey) {
+			resetsIn = value
+		}
+	}
+	if !isZero(remaining) {
+		return
+	}
+	a.Exhausted = true
+	if wait, ok := seconds(strings.TrimSpace(resetsIn)); ok {
+		a.Wait, a.Named = max(a.Wait, wait), true
+	}
+}
+
+// withoutStrings drops quoted names, which may hold separators (RFC 9651, section 3.3.3).
+func withoutStrings(line string) string {
+	quoted, escaped := false, false
+	return strings.Map(func(r rune) rune {
+		switch {
+		case escaped:
+			escaped = false
+		case r == '"':
+			quoted = !quoted
+		case quoted:
+			escaped = r == '\\'
+		default:
+			return r
+		}
+		return -1
+	}, line)
+}
+
+func isZero(value string) bool {
+	n, ok := number(strings.TrimSpace(value))
+	return ok && n == 0
+}

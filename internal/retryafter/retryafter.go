@@ -1,0 +1,71 @@
+// Package retryafter reads how long a server wants its client to wait.
+package retryafter
+
+import (
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Advice is what a response's headers say about waiting. Junk says nothing.
+type Advice struct {
+	Wait      time.Duration // never negative; saturates
+	Named     bool          // Wait comes from a header, even if it is zero
+	Invited   bool          // that header is Retry-After or a millisecond form of it
+	Exhausted bool          // a rate limit has nothing remaining
+}
+
+// Header names here are in canonical form, to index an http.Header directly.
+var millisecondHeaders = [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X-Amz-Retry-After"}
+
+// Parse prefers the millisecond headers to Retry-After, and that to the reset
+// time of an exhausted limit.
+func Parse(h http.Header) Advice {
+	if len(h) == 0 {
+		return Advice{}
+	}
+	a := Limit(h)
+	for _, name := range millisecondHeaders {
+		if wait, ok := longest(h, name, milliseconds); ok {
+			return Advice{Wait: wait, Named: true, Invited: true, Exhausted: a.Exhausted}
+		}
+	}
+	if wait, ok := longest(h, "Retry-After", retryAfter); ok {
+		a.Wait, a.Named, a.Invited = wait, true, true
+	}
+	return a
+}
+
+// ShouldRetry returns the server's own verdict, if it gave one. A no outranks a yes.
+func ShouldRetry(h http.Header) (yes, given bool) {
+	for _, name := range [...]string{"X-Should-Retry", "Stripe-Should-Retry"} {
+		for _, v := range h[name] {
+			v = strings.TrimSpace(v)
+			if strings.EqualFold(v, "false") {
+				return false, true
+			}
+			yes = yes || strings.EqualFold(v, "true")
+		}
+	}
+	return yes, yes
+}
+
+// A format reads one value, using h for the response's Date.
+type format func(value string, h http.Header) (time.Duration, bool)
+
+// longest reads every value of a header, repeated or joined by commas, so that
+// no value can shorten another.
+func longest(h http.Header, name string, parse format) (wait time.Duration, found bool) {
+	for _, line := range h[name] {
+		if d, ok := parse(strings.TrimSpace(line), h); ok {
+			wait, found = max(wait, d), true
+		} else if strings.Contains(line, ",") && len(line) <= maxList {
+			for item := range strings.SplitSeq(line, ",") {
+				if d, ok := parse(strings.TrimSpace(item), h); ok {
+					wait, found = max(wait, d), true
+				}
+			}
+		}
+	}
+	return wait, found
+}
