@@ -1,0 +1,151 @@
+package replay
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/clock"
+)
+
+// readPatience is how long Rewind waits for an old attempt's Read, which
+// closing its copy should have ended.
+const readPatience = time.Second
+
+// copies replays a body through the caller's GetBody. The copies may share one
+// cursor, so all the old ones are closed and idle before a new one is asked for.
+type copies struct {
+	get    func() (io.ReadCloser, error)
+	length int64
+	next   io.ReadCloser
+
+	mu      sync.Mutex
+	open    []*copyReader
+	reading int
+	idle    clock.Signal
+	err     error
+}
+
+func newCopies(req *http.Request) *copies {
+	c := &copies{get: req.GetBody, length: req.ContentLength}
+	c.next = c.guard(req.Body, 0)
+	return c
+}
+
+func (c *copies) Attach(req *http.Request) { req.Body, req.GetBody = c.next, c.getBody }
+
+// getBody also serves the base, so that Rewind reaches the copies made there.
+func (c *copies) getBody() (io.ReadCloser, error) {
+	body, err := c.get()
+	if err != nil {
+		return nil, err
+	}
+	if body == nil || (c.length > 0 && !mayHold(body, c.length)) {
+		return nil, errShort
+	}
+	return c.guard(body, c.length), nil
+}
+
+// mayHold is false for a copy that is plainly not n bytes long.
+func mayHold(body io.ReadCloser, n int64) bool {
+	m := unwrap(body)
+	return body != http.NoBody && (m == nil || int64(m.Len()) == n)
+}
+
+func (c *copies) guard(body io.ReadCloser, owed int64) io.ReadCloser {
+	if body == http.NoBody {
+		return body // wrapped, it would be sent chunked
+	}
+	if own := fork(body); own != nil {
+		return io.NopCloser(own)
+	}
+	r := &copyReader{owner: c, src: source{ReadCloser: body}, owed: owed}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open = append(c.open, r)
+	return r
+}
+
+func (c *copies) CanRewind() bool { return c.Err() == nil }
+
+func (c *copies) Rewind(interrupt clock.Interrupt) bool {
+	c.Close()
+	if !c.awaitIdle(interrupt) {
+		return false
+	}
+	var err error
+	c.next, err = c.getBody()
+	return err == nil
+}
+
+func (c *copies) awaitIdle(interrupt clock.Interrupt) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reading > 0 {
+		idle := clock.NewSignal()
+		c.idle = idle
+		c.mu.Unlock()
+		interrupt.Wait(clock.Now().Add(readPatience), idle)
+		c.mu.Lock()
+	}
+	return c.reading == 0 && c.err == nil
+}
+
+func (c *copies) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+func (c *copies) Sending() bool { return false }
+
+// Release has nothing to do: the base closes the copy that it was given.
+func (c *copies) Release() {}
+
+func (c *copies) Close() {
+	c.mu.Lock()
+	open := c.open
+	c.open = nil
+	c.mu.Unlock()
+	for _, r := range open {
+		_ = r.Close() // its attempt has already failed
+	}
+}
+
+type copyReader struct {
+	owner *copies
+	src   source
+	owed  int64 // bytes that must come before EOF
+}
+
+func (r *copyReader) Read(p []byte) (int, error) {
+	c := r.owner
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.src.closed {
+		return 0, errDetached
+	}
+	c.reading++
+	c.mu.Unlock()
+	n, err := r.src.Read(p)
+	c.mu.Lock()
+	if c.reading--; c.reading == 0 {
+		c.idle.Notify()
+	}
+	// HTTP/2 would end a short body as if it were whole.
+	if r.owed -= int64(n); err == io.EOF && r.owed > 0 {
+		err = errShort
+	}
+	if err != nil && err != io.EOF && !r.src.closed {
+		c.err = err
+	}
+	return n, err
+}
+
+func (r *copyReader) Close() error {
+	r.owner.mu.Lock()
+	closer := r.src.takeCloser(true)
+	r.owner.mu.Unlock()
+	return closer.Close()
+}
