@@ -1,0 +1,164 @@
+package budget
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/clock"
+)
+
+const (
+	// full is the bucket's size. A larger one lets a quiet client spend all
+	// of its requests' attempts before the queue engages.
+	full = 20
+	// reserve is the level at or below which retries queue.
+	reserve = full / 2
+	// firstReward is earned by a first attempt that succeeds: five of them
+	// pay for one retry that fails.
+	firstReward = 0.2
+	// retryReward is earned by a retry that succeeds. It offsets one that
+	// fails, so retries keep flowing while about half of them work.
+	retryReward = 1.2
+
+	// A failed first attempt adds a strike and a prompt success removes two,
+	// so a host is down only while most of its answers are failures. A count
+	// of failures in a row would be reset by any straggling success.
+	downAt     = 5
+	maxStrikes = 10
+	pardon     = 2
+
+	// With no tokens, one retry goes this often to a host that is up, so that
+	// a dead path cannot starve the others.
+	upTrickle = 100 * time.Millisecond
+	// A host that is down is probed by a retry only after this long without
+	// news, so the probes of many clients cannot keep it overloaded.
+	downSilence = time.Second
+	// forgetAfter without any request, the record of a host is out of date.
+	forgetAfter = 10 * time.Second
+)
+
+// host is the budget of one host.
+type host struct {
+	calm  atomic.Bool // a success would change nothing but the usual latency
+	ample atomic.Bool // tokens are above the reserve
+	usual latency
+
+	mu       sync.Mutex // guards the rest; every method needs it
+	tokens   float64    // while retries queue, also the size of their window
+	strikes  int
+	inFlight int // retries released from the queue
+	tickets  int
+	queue    queue
+	timer    *time.Timer // runs only while the queue waits for the floor
+
+	lastEnd, lastSuccess, lastDown, lastTopUp clock.Time
+	lastFailureSlow                           bool
+}
+
+func (h *host) down() bool { return h.strikes >= downAt }
+
+func (h *host) open(now clock.Time) {
+	if h.tickets == 0 && now.Sub(h.lastEnd) > forgetAfter {
+		h.tokens, h.strikes, h.lastEnd, h.lastSuccess = full, 0, now, now
+		h.ample.Store(true)
+	}
+	if h.calm.Load() {
+		h.lastSuccess = now // they went unrecorded
+	}
+	h.tickets++
+}
+
+// failed reports whether the failure was slow, which suggests overload.
+func (h *host) failed(took time.Duration, now clock.Time, retry, timedOut bool) (slow bool) {
+	if timedOut {
+		h.usual.timedOut(took)
+	}
+	switch {
+	case !retry:
+		h.strikes = min(h.strikes+1, maxStrikes)
+	case h.down():
+		h.tokens = 0
+	default:
+		h.tokens = max(h.tokens-1, 0)
+	}
+	if h.down() {
+		h.lastDown = now
+	}
+	h.lastEnd, h.lastFailureSlow = now, h.usual.slow(took)
+	return h.lastFailureSlow
+}
+
+func (h *host) succeeded(start, now clock.Time, retry bool) {
+	took := now.Sub(start)
+	// A host that comes back from refusing work, rather than from drowning
+	// in it, may simply be slower now.
+	if h.down() && !h.lastFailureSlow && now.Sub(h.lastSuccess) > downSilence {
+		h.usual.raise(took)
+	}
+	h.lastEnd, h.lastSuccess = now, now
+	// A slow success earns nothing: the host has a backlog.
+	if !h.usual.slow(took) {
+		h.strikes = max(h.strikes-pardon, 0)
+		if retry {
+			h.tokens += retryReward
+		} else {
+			h.tokens += firstReward
+		}
+	}
+	h.usual.observe(start)
+}
+
+// unlock acts on whatever has changed, and unlocks.
+func (h *host) unlock(now clock.Time) {
+	h.release(now)
+	set(&h.calm, h.strikes == 0 && h.tokens >= full && h.queue.len == 0)
+	set(&h.ample, h.tokens > reserve)
+	h.mu.Unlock()
+}
+
+// set writes only on a change, so that cores share the cache line.
+func set(flag *atomic.Bool, to bool) {
+	if flag.Load() != to {
+		flag.Store(to)
+	}
+}
+
+// release admits waiters while the window has room. The window may outgrow the
+// bucket while anyone waits, so that a long queue drains quickly.
+func (h *host) release(now clock.Time) {
+	if h.queue.len > 0 && h.tokens < 1 && now >= h.floorAt() {
+		h.tokens, h.lastTopUp = 1, now
+	}
+	for h.queue.len > 0 && float64(h.inFlight+1) <= h.tokens {
+		h.inFlight++
+		w := h.queue.pop()
+		w.admitted = true
+		w.wake.Notify()
+	}
+	if h.queue.len == 0 {
+		h.tokens = min(h.tokens, full)
+	}
+	switch starved := h.queue.len > 0 && h.tokens < 1; {
+	case starved && h.timer == nil:
+		h.timer = time.AfterFunc(h.floorAt().Sub(now), h.tick)
+	case starved:
+		h.timer.Reset(h.floorAt().Sub(now))
+	case h.timer != nil:
+		h.timer.Stop()
+		h.timer = nil
+	}
+}
+
+// floorAt is when an empty bucket is topped up to one token.
+func (h *host) floorAt() clock.Time {
+	if h.down() {
+		return h.lastEnd.Add(downSilence)
+	}
+	return h.lastTopUp.Add(upTrickle)
+}
+
+func (h *host) tick() {
+	h.mu.Lock()
+	h.unlock(clock.Now())
+}
