@@ -1,0 +1,103 @@
+package httpretry
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+)
+
+// MaxAttempts sets the most attempts for one request, counting the first. The
+// default is 4. With 1 there is no retry, resume or hedge.
+func MaxAttempts(n int) Option {
+	if n < 1 {
+		return invalid(fmt.Sprintf("MaxAttempts(%d)", n), "must be at least 1")
+	}
+	return set(func(p policy) policy { p.maxAttempts = n; return p })
+}
+
+// MaxElapsed sets how long after the call began a retry may still start. It does
+// not cut an attempt short; a context deadline does that.
+//
+// The default, 0, sets no such limit, and instead gives up if a server asks for
+// a wait of more than 60 s.
+func MaxElapsed(d time.Duration) Option {
+	return nonNegative("MaxElapsed", d, func(p policy) policy { p.maxElapsed = d; return p })
+}
+
+// AttemptTimeout limits each attempt, upload included, until its response headers
+// arrive. It never cuts a response body. The default, 0, sets no limit, so a
+// server that hangs is never retried.
+//
+// Its error has a Timeout method that returns true, and matches
+// [context.DeadlineExceeded] but never [context.Canceled].
+func AttemptTimeout(d time.Duration) Option {
+	return nonNegative("AttemptTimeout", d, func(p policy) policy { p.attemptTimeout = d; return p })
+}
+
+// Delay sets the wait before each retry. A server may ask for a longer one.
+//
+// The default is Exponential(125*time.Millisecond, 10*time.Second).Jitter(0.4),
+// starting from 1 s for a 429 that names no wait.
+func Delay(b Backoff) Option {
+	if b == nil {
+		return invalid("Delay(nil)", "the Backoff must not be nil")
+	}
+	return set(func(p policy) policy { p.delay = b; return p })
+}
+
+// Interactive suits a request that someone is waiting for: 3 attempts, 15 to
+// 50 ms apart, and no retry after 1 s.
+func Interactive() Option {
+	return preset(3, Exponential(25*time.Millisecond, 100*time.Millisecond), time.Second)
+}
+
+// Background suits a request that nobody is waiting for: 10 attempts, with waits
+// that double from 1 s to 1 min, and no retry after 15 min.
+func Background() Option { return preset(10, Exponential(time.Second, time.Minute), 15*time.Minute) }
+
+func preset(attempts int, delay Backoff, elapsed time.Duration) Option {
+	delay = delay.Jitter(0.4)
+	return set(func(p policy) policy {
+		p.maxAttempts, p.delay, p.maxElapsed = attempts, delay, elapsed
+		return p
+	})
+}
+
+// Budget sets whether retries to a failing host queue until it recovers, instead
+// of multiplying its load. The default is on.
+//
+// A request queues for up to 10 s in all, or for as long as its own delays add up
+// to if that is longer, but never past [MaxElapsed] or its deadline. First
+// attempts are never delayed.
+func Budget(on bool) Option {
+	return set(func(p policy) policy { p.budgeted = on; return p })
+}
+
+// Pace makes the requests for which key returns the same string share a rate
+// limit. After a 429, or a response that reports nothing remaining, they all hold
+// back until the reset, first attempts included, and then go in order at a rate
+// that the server has shown it accepts. The default, nil, is off.
+//
+// A request whose wait would pass its deadline or the limits of [MaxElapsed] fails
+// at once, unsent, with an [*Error] whose Wait is the time to the reset. A key may
+// be a secret: it is neither kept nor logged.
+func Pace(key func(*http.Request) string) Option {
+	return set(func(p policy) policy { p.paceKey = key; return p })
+}
+
+// Logger sets where to log: one Warn record when a transient failure is given up
+// on, and a Debug record for each retry. Of the request, only the method and host
+// appear. The default, nil, means [slog.Default].
+func Logger(l *slog.Logger) Option {
+	return set(func(p policy) policy { p.logger = l; return p })
+}
+
+// OnRetry adds a function to call before the wait for each retry or resume, on
+// the caller's goroutine. Hooks accumulate, and run oldest first; nil adds none.
+func OnRetry(f func(Event)) Option { return addHook(hook{onRetry: f}) }
+
+// OnGiveUp adds a function to call when a request that met a transient failure
+// ends without an answer that is final. [Event.Reason] says why. Hooks accumulate
+// as for [OnRetry].
+func OnGiveUp(f func(Event)) Option { return addHook(hook{onGiveUp: f}) }
