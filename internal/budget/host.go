@@ -14,12 +14,18 @@ const (
 	full = 20
 	// reserve is the level at or below which retries queue.
 	reserve = full / 2
-	// firstReward is earned by a first attempt that succeeds: five of them
-	// pay for one retry that fails.
-	firstReward = 0.2
-	// retryReward is earned by a retry that succeeds. It offsets one that
+	// reward is earned by a success: five pay for one retry that fails.
+	reward = 0.2
+	// refund is earned besides by a retry that succeeds. It offsets one that
 	// fails, so retries keep flowing while about half of them work.
-	retryReward = 1.2
+	refund = 1
+	// There is no refund while more than this share of first attempts fail:
+	// the host may be full, and then a retry that succeeds has only taken
+	// another request's place. The share is a mean over about shareMemory of them.
+	maxFailing  = 0.62
+	shareMemory = 32
+	// Below this share, it is not worth a lock on each success to lower it further.
+	fewFailing = 0.2
 
 	// A failed first attempt adds a strike and a prompt success removes two,
 	// so a host is down only while most of its answers are failures. A count
@@ -27,12 +33,18 @@ const (
 	downAt     = 5
 	maxStrikes = 10
 	pardon     = 2
+	// A failed retry is a strike too once this many requests are failing and
+	// none has succeeded for dryFor. A quiet client would otherwise use up
+	// their attempts before enough new requests came to show the outage.
+	witnesses = 3
+	dryFor    = 200 * time.Millisecond
 
 	// With no tokens, one retry goes this often to a host that is up, so that
 	// a dead path cannot starve the others.
 	upTrickle = 100 * time.Millisecond
 	// A host that is down is probed by a retry only after this long without
 	// news, so the probes of many clients cannot keep it overloaded.
+	// After a slow failure, which suggests overload, it is twice as long.
 	downSilence = time.Second
 	// forgetAfter without any request, the record of a host is out of date.
 	forgetAfter = 10 * time.Second
@@ -47,6 +59,7 @@ type host struct {
 	mu       sync.Mutex // guards the rest; every method needs it
 	tokens   float64    // while retries queue, also the size of their window
 	strikes  int
+	failing  float64 // share of recent first attempts
 	inFlight int // retries released from the queue
 	tickets  int
 	queue    queue
@@ -60,7 +73,7 @@ func (h *host) down() bool { return h.strikes >= downAt }
 
 func (h *host) open(now clock.Time) {
 	if h.tickets == 0 && now.Sub(h.lastEnd) > forgetAfter {
-		h.tokens, h.strikes, h.lastEnd, h.lastSuccess = full, 0, now, now
+		h.tokens, h.strikes, h.failing, h.lastEnd, h.lastSuccess = full, 0, 0, now, now
 		h.ample.Store(true)
 	}
 	if h.calm.Load() {
@@ -74,9 +87,12 @@ func (h *host) failed(took time.Duration, now clock.Time, retry, timedOut bool) 
 	if timedOut {
 		h.usual.timedOut(took)
 	}
+	if !retry || h.tickets >= witnesses && now.Sub(h.lastSuccess) > dryFor {
+		h.strikes = min(h.strikes+1, maxStrikes)
+	}
 	switch {
 	case !retry:
-		h.strikes = min(h.strikes+1, maxStrikes)
+		h.failing += (1 - h.failing) / shareMemory
 	case h.down():
 		h.tokens = 0
 	default:
@@ -97,22 +113,30 @@ func (h *host) succeeded(start, now clock.Time, retry bool) {
 		h.usual.raise(took)
 	}
 	h.lastEnd, h.lastSuccess = now, now
-	// A slow success earns nothing: the host has a backlog.
-	if !h.usual.slow(took) {
+	if !retry {
+		h.failing -= h.failing / shareMemory
+	}
+	if h.usual.slow(took) {
+		// The host has a backlog: it earns nothing, and a wide window narrows.
+		if h.queue.len > 0 && h.tokens > reserve {
+			h.tokens -= reward
+		}
+	} else {
 		h.strikes = max(h.strikes-pardon, 0)
-		if retry {
-			h.tokens += retryReward
-		} else {
-			h.tokens += firstReward
+		if h.tokens += reward; retry && h.failing <= maxFailing && h.tokens < full {
+			h.tokens += refund
 		}
 	}
-	h.usual.observe(start)
+	// While the queue is being released, any slowness is of its making.
+	if h.inFlight <= 1 {
+		h.usual.observe(start)
+	}
 }
 
 // unlock acts on whatever has changed, and unlocks.
 func (h *host) unlock(now clock.Time) {
 	h.release(now)
-	set(&h.calm, h.strikes == 0 && h.tokens >= full && h.queue.len == 0)
+	set(&h.calm, h.strikes == 0 && h.tokens >= full && h.failing < fewFailing && h.queue.len == 0)
 	set(&h.ample, h.tokens > reserve)
 	h.mu.Unlock()
 }
@@ -152,7 +176,10 @@ func (h *host) release(now clock.Time) {
 
 // floorAt is when an empty bucket is topped up to one token.
 func (h *host) floorAt() clock.Time {
-	if h.down() {
+	switch {
+	case h.down() && h.lastFailureSlow:
+		return h.lastEnd.Add(2 * downSilence)
+	case h.down():
 		return h.lastEnd.Add(downSilence)
 	}
 	return h.lastTopUp.Add(upTrickle)
