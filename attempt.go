@@ -89,7 +89,12 @@ func (c *call) copyRequest(ctx context.Context, traced, racing bool) (*http.Requ
 		trace = new(neterr.Trace)
 		ctx = trace.Attach(ctx)
 	}
-	req := withScope(c.req, scope{Context: ctx, outer: c.scope, attempt: c.attempt, racing: racing})
+	var req *http.Request
+	if c.attempt == 1 && !racing && !c.scope.inAttempt() {
+		req = c.req.WithContext(ctx) // no scope is needed to say 1
+	} else {
+		req = withScope(c.req, scope{Context: ctx, outer: c.scope, attempt: c.attempt, racing: racing})
+	}
 	c.attachBody(req)
 	// A request with Close makes HTTP/2 retire the connection it goes on, so
 	// the attempt after it gets a new one.

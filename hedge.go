@@ -79,16 +79,22 @@ const (
 // race is the meeting of a first attempt, which runs on the caller's goroutine,
 // and its hedge, which runs on a timer's.
 type race struct {
-	state        atomic.Int32
-	host         *hedge.Host
-	first, extra *watch.Watch
-	done         chan struct{} // closed when the hedge has its result
-	hedge        call
+	t     *Transport
+	req   *http.Request
+	began clock.Time
+	host  *hedge.Host
+	first *watch.Watch
+	state atomic.Int32
+
+	// The rest is set before state leaves firstAlone.
+	hedge *call
+	extra *watch.Watch
+	done  chan struct{} // closed when the hedge has its result
 }
 
 func (c *call) race(host *hedge.Host, delay time.Duration) {
 	first, ctx := watch.Start(c.req.Context(), c.attemptTimeout)
-	r := &race{host: host, first: first, hedge: *c}
+	r := &race{t: c.t, req: c.req, began: c.began, host: host, first: first}
 	timer := time.AfterFunc(delay, r.runHedge)
 	c.sendWatched(ctx, first, true)
 	timer.Stop()
@@ -114,9 +120,10 @@ func (c *call) race(host *hedge.Host, delay time.Duration) {
 }
 
 func (r *race) runHedge() {
-	c := &r.hedge
-	c.now, c.attempt = clock.Now(), 1
-	if c.interrupt().Fired() || c.misfit(0, 0) != "" || c.t.budget.Failing(c.host) ||
+	c := &call{attempt: 1}
+	err := c.begin(r.t, r.req, r.req)
+	c.began, r.hedge = r.began, c
+	if err != nil || c.interrupt().Fired() || c.misfit(0, 0) != "" || c.t.budget.Failing(c.host) ||
 		c.gate.IsSet() && !c.gate.TryPass(c.now) || !c.t.hedger.Spend(r.host) {
 		return
 	}

@@ -45,35 +45,42 @@ func IdempotencyKey(header string) Option {
 	return set(func(p policy) policy { p.keyHeader = name; return p })
 }
 
-func (c *call) isIdempotent() bool {
+// isIdempotent looks at headers under any spelling, as the server would.
+func (c *call) isIdempotent() bool { return c.idempotentBy(anyCase) }
+
+// needsProof reports whether a retry would need proof that the attempt was never
+// sent. It runs on every request, and a header that it misses costs only a retry.
+func (c *call) needsProof() bool {
+	return c.maxAttempts > 1 && !c.idempotentBy(func(h http.Header, name string) []string { return h[name] })
+}
+
+func (c *call) idempotentBy(find func(h http.Header, name string) []string) bool {
 	if c.idempotence != byRequest {
 		return c.idempotence == declaredIdempotent
 	}
+	h := c.req.Header
 	switch c.req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
 		return true
-	}
-	// One pass finds the headers under any spelling, as the server would.
-	repeatable := c.req.Method == http.MethodPut || c.req.Method == http.MethodDelete
-	for name, values := range c.req.Header {
-		switch {
-		case is(name, "If-Match"), is(name, "If-None-Match"), is(name, "If-Unmodified-Since"):
-			if len(values) > 0 {
-				return false
-			}
-		case is(name, "Idempotency-Key"), is(name, c.keyHeader):
-			repeatable = repeatable || hasValue(values)
+	case http.MethodPut, http.MethodDelete:
+	default:
+		if !hasValue(find(h, "Idempotency-Key")) && (c.keyHeader == "" || !hasValue(find(h, c.keyHeader))) {
+			return false
 		}
 	}
-	return repeatable
+	return find(h, "If-Match") == nil && find(h, "If-None-Match") == nil && find(h, "If-Unmodified-Since") == nil
 }
 
-func is(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }
+func anyCase(h http.Header, name string) []string {
+	for spelling, values := range h {
+		if len(values) > 0 && strings.EqualFold(spelling, name) {
+			return values
+		}
+	}
+	return nil
+}
 
 func hasValue(values []string) bool { return len(values) > 0 && strings.TrimSpace(values[0]) != "" }
-
-// needsProof reports whether a retry would need proof that the attempt was never sent.
-func (c *call) needsProof() bool { return c.maxAttempts > 1 && !c.isIdempotent() }
 
 // addKey swaps c.req for a copy with an idempotency key, if it is due one.
 func (c *call) addKey() {
@@ -83,13 +90,8 @@ func (c *call) addKey() {
 }
 
 func withKey(req *http.Request, header string) *http.Request {
-	if req.Method != http.MethodPost && req.Method != http.MethodPatch {
+	if req.Method != http.MethodPost && req.Method != http.MethodPatch || hasValue(anyCase(req.Header, header)) {
 		return req
-	}
-	for name, values := range req.Header {
-		if is(name, header) && hasValue(values) {
-			return req
-		}
 	}
 	keyed := *req
 	keyed.Header = make(http.Header, len(req.Header)+1)

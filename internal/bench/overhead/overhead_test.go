@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,5 +47,13 @@ func BenchmarkOurs(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkClock times the one clock read that every request pays for.
+func BenchmarkClock(b *testing.B) {
+	start := time.Now()
+	for b.Loop() {
+		time.Since(start)
 	}
 }
