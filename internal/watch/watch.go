@@ -77,7 +77,7 @@ func (w *Watch) Headers(resp *http.Response, err error, stall time.Duration) (*h
 	}
 	// An upgraded connection no longer depends on the context, and its body
 	// must stay writable.
-	if err != nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+	if err != nil || resp == nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
 		w.Cancel()
 		return resp, err
 	}

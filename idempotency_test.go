@@ -1,0 +1,88 @@
+package httpretry_test
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/httpretry/httpretry"
+)
+
+func TestWhichRequestsAreIdempotent(t *testing.T) {
+	var none httpretry.Option
+	for _, c := range []struct {
+		method string
+		header http.Header
+		opt    httpretry.Option
+		want   bool
+	}{
+		{"", nil, none, true},
+		{"GET", nil, none, true},
+		{"HEAD", nil, none, true},
+		{"OPTIONS", nil, none, true},
+		{"TRACE", nil, none, true},
+		{"QUERY", nil, none, true},
+		{"PUT", nil, none, true},
+		{"DELETE", nil, none, true},
+		{"POST", nil, none, false},
+		{"PATCH", nil, none, false},
+		{"CONNECT", nil, none, false},
+		{"LOCK", nil, none, false},
+		{"POST", header("Idempotency-Key", "1"), none, true},
+		{"POST", http.Header{"idempotency-key": {"1"}}, none, true},
+		{"POST", header("Idempotency-Key", " "), none, false},
+		{"POST", http.Header{"Idempotency-Key": nil}, none, false},
+		{"LOCK", header("Request-Id", "1"), httpretry.IdempotencyKey("request-id"), true},
+		{"PATCH", nil, httpretry.IdempotencyKey("Request-Id"), true},
+		{"GET", header("If-None-Match", `"1"`), none, true},
+		{"PUT", header("If-None-Match", "*"), none, false},
+		{"PUT", http.Header{"if-match": {`"1"`}}, none, false},
+		{"DELETE", header("If-Unmodified-Since", "Tue, 05 Jan 2021 11:00:00 GMT"), none, false},
+		{"POST", header("If-Match", `"1"`, "Idempotency-Key", "1"), none, false},
+		{"POST", nil, httpretry.Idempotent(true), true},
+		{"PUT", header("If-Match", `"1"`), httpretry.Idempotent(true), true},
+		{"GET", nil, httpretry.Idempotent(false), false},
+		{"POST", header("Idempotency-Key", "1"), httpretry.Idempotent(false), false},
+	} {
+		m := script(status(502), ok)
+		req := get(t.Context())
+		req.Method, req.Header = c.method, c.header
+		do(httpretry.NewTransport(m, noDelay, c.opt), req)
+		assert.Equal(t, c.want, m.calls() == 2, fmt.Sprint(c.method, c.header))
+	}
+}
+
+func TestIdempotencyKey(t *testing.T) {
+	m := script(status(502), ok)
+	rt := httpretry.NewTransport(m, noDelay, httpretry.IdempotencyKey("Key"))
+	do(rt, request(t.Context(), http.MethodPost, mockURL, nil))
+	do(rt, request(t.Context(), http.MethodPost, mockURL, nil))
+	do(rt, request(t.Context(), http.MethodPost, mockURL, nil, "Key", "mine"))
+	do(rt, request(t.Context(), http.MethodPut, mockURL, nil))
+	do(rt, request(httpretry.WithPolicy(t.Context(), httpretry.IdempotencyKey("")), http.MethodPost, mockURL, nil))
+	var keys []string
+	for _, req := range m.reqs {
+		keys = append(keys, req.Header.Get("Key"))
+	}
+	assert.GreaterOrEqual(t, len(keys[0]), 26)
+	assert.Equal(t, keys[0], keys[1], "one key for all the attempts of a call")
+	assert.NotEqual(t, keys[0], keys[2])
+	assert.Equal(t, []string{"mine", "", ""}, keys[3:])
+}
+
+func TestAWithheldRetryNamesTheWayToOptIn(t *testing.T) {
+	var logged bytes.Buffer
+	got := do(httpretry.NewTransport(script(status(502)), logTo(&logged, slog.LevelWarn)), request(t.Context(), http.MethodPost, mockURL, nil))
+	assert.Equal(t, outcome{status: 502, attempts: 1, body: "Bad Gateway"}, got)
+	assert.Contains(t, logged.String(), "reason=unsafe")
+	assert.Contains(t, logged.String(), "httpretry.Idempotent(true)")
+}
+
+func TestARepeatedDeleteCanBeToldByItsAttempts(t *testing.T) {
+	got := do(httpretry.NewTransport(script(status(502), status(404)), noDelay), request(t.Context(), http.MethodDelete, mockURL, nil))
+	assert.Equal(t, outcome{status: 404, attempts: 2, body: "Not Found"}, got)
+}

@@ -1,0 +1,150 @@
+package httpretry_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jarcoal/httpmock"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/httpretry/httpretry"
+)
+
+// repeats says which requests a result gets retried for.
+type repeats string
+
+const (
+	never      repeats = "never"
+	idempotent repeats = "if idempotent"
+	always     repeats = "always"
+)
+
+// repeatsOf tries a PUT and a POST through attempt, which returns how many
+// attempts were made.
+func repeatsOf(attempt func(method string) int) repeats {
+	switch put, post := attempt(http.MethodPut) > 1, attempt(http.MethodPost) > 1; {
+	case put && post:
+		return always
+	case put:
+		return idempotent
+	case post:
+		return "only if not idempotent"
+	}
+	return never
+}
+
+func repeatsOn(t *testing.T, answer httpmock.Responder, opts ...httpretry.Option) repeats {
+	t.Helper()
+	return repeatsOf(func(method string) int {
+		m := script(answer, ok)
+		do(httpretry.NewTransport(m, opts...), request(t.Context(), method, mockURL, strings.NewReader("abc")))
+		return m.calls()
+	})
+}
+
+func TestEveryStatus(t *testing.T) {
+	want := map[int]repeats{
+		408: always, 425: always, 429: always, 529: always,
+		500: idempotent, 502: idempotent, 503: idempotent, 504: idempotent,
+		520: idempotent, 521: idempotent, 522: idempotent, 523: idempotent, 524: idempotent,
+	}
+	for code := 200; code < 600; code++ {
+		if want[code] == "" {
+			want[code] = never
+		}
+		assert.Equal(t, want[code], repeatsOn(t, status(code), noDelay), code)
+	}
+}
+
+func TestStatusesWithHeaders(t *testing.T) {
+	const wait = "Retry-After"
+	for _, c := range []struct {
+		code    int
+		headers []string
+		want    repeats
+	}{
+		{503, []string{wait, "1"}, always},
+		{503, []string{wait, "0"}, always},
+		{503, []string{"retry-after-ms", "5"}, always},
+		{503, []string{wait, "soon"}, idempotent},
+		{503, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1"}, idempotent},
+		{503, []string{wait, "5", "X-Varnish", "1"}, idempotent},
+		{503, []string{wait, "5", "Via", "1.1 cdn", "Via", "1.1 varnish (Varnish/7.1)"}, idempotent},
+		{503, []string{wait, "5", "Server", "VARNISH"}, idempotent},
+		{502, []string{wait, "1"}, idempotent},
+		{524, []string{wait, "1"}, idempotent},
+		{403, []string{wait, "1"}, always},
+		{403, []string{"X-RateLimit-Remaining", "0"}, always},
+		{403, []string{"X-RateLimit-Remaining", "7", "X-RateLimit-Reset", "1"}, never},
+		{403, []string{wait, "nan"}, never},
+		{401, []string{wait, "1"}, never},
+		{200, []string{wait, "1", "X-Should-Retry", "true"}, never},
+		{429, []string{"X-Should-Retry", " False"}, never},
+		{500, []string{"Stripe-Should-Retry", "false"}, never},
+		{409, []string{"X-Should-Retry", "TRUE"}, idempotent},
+		{400, []string{"Stripe-Should-Retry", "true"}, idempotent},
+		{429, []string{"X-Should-Retry", "true"}, always},
+		{500, []string{"X-Should-Retry", "true", "Stripe-Should-Retry", "false"}, never},
+		{500, []string{"X-Should-Retry", "maybe"}, idempotent},
+	} {
+		virtual(t, fmt.Sprint(c.code, c.headers), func(t *testing.T) {
+			assert.Equal(t, c.want, repeatsOn(t, status(c.code, c.headers...)))
+		})
+	}
+	virtual(t, "Varnish's reason phrase", func(t *testing.T) {
+		assert.Equal(t, idempotent, repeatsOn(t, func(r *http.Request) (*http.Response, error) {
+			resp, err := status(503, wait, "5")(r)
+			resp.Status = "503 Backend fetch failed"
+			return resp, err
+		}))
+	})
+}
+
+func verdict(v httpretry.Verdict, minWait time.Duration) httpretry.Option {
+	return httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+		if e.Attempt > 1 {
+			return httpretry.Abstain, 0
+		}
+		return v, minWait
+	})
+}
+
+func TestRules(t *testing.T) {
+	errOwn := errors.New("own")
+	type options = []httpretry.Option
+	for name, c := range map[string]struct {
+		answer httpmock.Responder
+		opts   options
+		want   repeats
+	}{
+		"RetryOnStatus":            {status(409), options{httpretry.RetryOnStatus(404, 409)}, idempotent},
+		"RetryOnStatus of refusal": {status(429), options{httpretry.RetryOnStatus(429)}, always},
+		"StopOnStatus":             {status(429), options{httpretry.StopOnStatus(429)}, never},
+		"newest first":             {status(503), options{httpretry.RetryOnStatus(503), httpretry.StopOnStatus(503)}, never},
+		"abstention asks the next": {status(404), options{httpretry.RetryOnStatus(404), httpretry.StopOnStatus(500)}, idempotent},
+		"unknown error":            {fail(errOwn), nil, never},
+		"RetryOnError":             {fail(fmt.Errorf("wrapped: %w", errOwn)), options{httpretry.RetryOnError(errOwn)}, idempotent},
+		"Rejected":                 {status(500), options{verdict(httpretry.Rejected, 0)}, always},
+		"a success":                {ok, options{verdict(httpretry.Transient, 0)}, idempotent},
+		"Final error":              {fail(errReset), options{verdict(httpretry.Final, 0)}, never},
+		"senseless verdict":        {status(503), options{verdict(99, 0)}, never},
+		"over should-retry":        {status(503, "X-Should-Retry", "false"), options{httpretry.RetryOnStatus(503)}, idempotent},
+		"not over a limit":         {status(500), options{verdict(httpretry.Rejected, 0), httpretry.MaxAttempts(1)}, never},
+	} {
+		virtual(t, name, func(t *testing.T) { assert.Equal(t, c.want, repeatsOn(t, c.answer, c.opts...)) })
+	}
+}
+
+func TestARuleNamesAWait(t *testing.T) {
+	for _, v := range []httpretry.Verdict{httpretry.Transient, httpretry.Abstain} {
+		virtual(t, fmt.Sprint(v), func(t *testing.T) {
+			m := script(status(503), ok)
+			do(httpretry.NewTransport(m, verdict(v, time.Minute)), get(t.Context()))
+			assert.Equal(t, []time.Duration{0, time.Minute}, m.sentAt())
+		})
+	}
+}
