@@ -29,6 +29,9 @@ type Event struct {
 	Elapsed, Wait time.Duration
 	// Reason is set when giving up.
 	Reason Reason
+	// Resuming is set for a break in a response body, and for the attempts to
+	// continue it. See [Resume].
+	Resuming bool
 }
 
 const (
@@ -89,7 +92,7 @@ func AttemptOf(req *http.Request) int {
 func (c *call) event(reason Reason) Event {
 	return Event{
 		Request: c.req, Response: c.last.resp, Err: c.last.err,
-		Attempt: c.attempt, Elapsed: clock.Now().Sub(c.began), Wait: c.wait, Reason: reason,
+		Attempt: c.attempt, Elapsed: clock.Now().Sub(c.began), Wait: c.wait, Reason: reason, Resuming: c.broke != nil,
 	}
 }
 

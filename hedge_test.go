@@ -79,13 +79,23 @@ func TestWhatIsNotHedged(t *testing.T) {
 		"POST": func(ctx context.Context) *http.Request {
 			return request(httpretry.WithPolicy(ctx, httpretry.Idempotent(true)), http.MethodPost, mockURL, nil)
 		},
-		"PUT":            func(ctx context.Context) *http.Request { return request(ctx, http.MethodPut, mockURL, nil) },
-		"a body":         func(ctx context.Context) *http.Request { return request(ctx, http.MethodGet, mockURL, strings.NewReader("a")) },
-		"an upgrade":     func(ctx context.Context) *http.Request { return request(ctx, http.MethodGet, mockURL, nil, "Upgrade", "websocket") },
-		"MaxAttempts(1)": func(ctx context.Context) *http.Request { return get(httpretry.WithPolicy(ctx, httpretry.MaxAttempts(1))) },
-		"not idempotent": func(ctx context.Context) *http.Request { return get(httpretry.WithPolicy(ctx, httpretry.Idempotent(false))) },
-		"switched off":   func(ctx context.Context) *http.Request { return get(httpretry.WithPolicy(ctx, httpretry.Hedge(0))) },
-		"MaxElapsed":     func(ctx context.Context) *http.Request { return get(httpretry.WithPolicy(ctx, httpretry.MaxElapsed(ms))) },
+		"PUT": func(ctx context.Context) *http.Request { return request(ctx, http.MethodPut, mockURL, nil) },
+		"a body": func(ctx context.Context) *http.Request {
+			return request(ctx, http.MethodGet, mockURL, strings.NewReader("a"))
+		},
+		"an upgrade": func(ctx context.Context) *http.Request {
+			return request(ctx, http.MethodGet, mockURL, nil, "Upgrade", "websocket")
+		},
+		"MaxAttempts(1)": func(ctx context.Context) *http.Request {
+			return get(httpretry.WithPolicy(ctx, httpretry.MaxAttempts(1)))
+		},
+		"not idempotent": func(ctx context.Context) *http.Request {
+			return get(httpretry.WithPolicy(ctx, httpretry.Idempotent(false)))
+		},
+		"switched off": func(ctx context.Context) *http.Request { return get(httpretry.WithPolicy(ctx, httpretry.Hedge(0))) },
+		"MaxElapsed": func(ctx context.Context) *http.Request {
+			return get(httpretry.WithPolicy(ctx, httpretry.MaxElapsed(ms)))
+		},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			assert.Equal(t, 1, do(httpretry.NewTransport(script(after(sec, ok)), hedged), build(t.Context())).attempts)

@@ -38,7 +38,9 @@ func part(code int, length int64, text string, end error, headers ...string) htt
 	}
 }
 
-func cutAtFour(headers ...string) httpmock.Responder { return part(200, 10, "0123", errReset, headers...) }
+func cutAtFour(headers ...string) httpmock.Responder {
+	return part(200, 10, "0123", errReset, headers...)
+}
 
 func rest(contentRange, text string, headers ...string) httpmock.Responder {
 	return part(206, -1, text, io.EOF, append(headers, "Content-Range", contentRange)...)
@@ -113,7 +115,8 @@ func TestNeverASplice(t *testing.T) {
 			got := do(httpretry.NewTransport(m, noDelay, seen.option()), get(t.Context()))
 			assert.Equal(t, "0123", got.body)
 			require.ErrorIs(t, got.err, errReset)
-			assert.Len(t, seen.giveUps, 1)
+			require.Len(t, seen.giveUps, 1)
+			assert.True(t, seen.retries[0].Resuming && seen.giveUps[0].Resuming)
 			assert.LessOrEqual(t, m.calls(), 4)
 		})
 	}

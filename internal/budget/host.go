@@ -60,7 +60,7 @@ type host struct {
 	tokens   float64    // while retries queue, also the size of their window
 	strikes  int
 	failing  float64 // share of recent first attempts
-	inFlight int // retries released from the queue
+	inFlight int     // retries released from the queue
 	tickets  int
 	queue    queue
 	timer    *time.Timer // runs only while the queue waits for the floor

@@ -64,8 +64,23 @@ func delayOrDate(value string, h http.Header) (time.Duration, bool) {
 	if wait, err := time.ParseDuration(strings.ToLower(value)); err == nil {
 		return wait, wait >= 0
 	}
+	if isDuration(value) {
+		return clock.Forever, true
+	}
 	at, ok := Date(value)
 	return at.Sub(sentAt(h)), ok
+}
+
+// isDuration reports whether value has the form of a duration, however large:
+// ParseDuration fails alike for junk and for overflow.
+func isDuration(value string) bool {
+	_, err := time.ParseDuration(strings.Map(func(r rune) rune {
+		if r >= '1' && r <= '9' {
+			return '0'
+		}
+		return r
+	}, strings.ToLower(value)))
+	return err == nil && value[0] != '-'
 }
 
 // number reads a decimal that is not negative. Overflow gives +Inf.

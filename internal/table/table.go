@@ -15,9 +15,6 @@ const (
 	buckets = 1024
 	depth   = 16
 
-	// Capacity is the most entries that a Table holds.
-	Capacity = buckets * depth
-
 	// lease is how long an entry outlives its last use when there is room.
 	lease = 5 * time.Minute
 )
