@@ -1,0 +1,31 @@
+package sdk
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/httpretry/httpretry"
+)
+
+// GitHubTransport is for github.WithTransport. Share it between all clients.
+func GitHubTransport(base http.RoundTripper) http.RoundTripper {
+	return httpretry.NewTransport(base,
+		httpretry.AttemptTimeout(time.Minute),
+		httpretry.Pace(func(r *http.Request) string {
+			if strings.Contains(r.URL.Path, "/search/") { // search has a limit of its own
+				return "search " + r.Header.Get("Authorization")
+			}
+			return r.Header.Get("Authorization")
+		}),
+		// A secondary limit may show only in the body, and then means a minute.
+		httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+			if r := e.Response; r != nil && (r.StatusCode == http.StatusForbidden || r.StatusCode == http.StatusTooManyRequests) &&
+				r.Header.Get("Retry-After") == "" && bytes.Contains(e.Peek(4096), []byte("secondary-rate-limits")) {
+				return httpretry.Rejected, time.Minute
+			}
+			return httpretry.Abstain, 0
+		}),
+	)
+}
