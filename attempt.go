@@ -25,7 +25,7 @@ type result struct {
 
 	harmless bool // it is sure to have taken no effect
 	timedOut bool
-	settled  bool // a Transport inside the base has already given up on it
+	settled  bool // not ours to judge: it lost a race, or a Transport inside the base gave up on it
 	held     bool // its key is on hold, so Pace does the waiting
 	silent   bool // it timed out on a connection that is still in the pool
 }
@@ -64,7 +64,7 @@ func (c *call) sendWatched(ctx context.Context, w *watch.Watch, racing bool) {
 	start, r := c.now, &c.last
 	*r = result{sent: req}
 	r.resp, r.err = c.t.base.RoundTrip(req)
-	r.settled = gaveUpInside(r)
+	r.settled = gaveUpInside(r) || racing && w.Abandoned()
 	if w != nil {
 		r.resp, r.err = w.Headers(r.resp, r.err, c.stallTimeout)
 	}

@@ -23,14 +23,14 @@ func Constant(d time.Duration) Backoff {
 // Linear waits step, 2×step, 3×step and so on, up to limit.
 func Linear(step, limit time.Duration) Backoff {
 	return func(retry int) time.Duration {
-		n := time.Duration(max(retry, 1))
+		n := int64(max(retry, 1))
 		if step <= 0 || limit <= 0 {
 			return 0
 		}
-		if n > limit/step {
+		if n > int64(limit/step) {
 			return limit
 		}
-		return n * step
+		return time.Duration(n) * step
 	}
 }
 

@@ -63,22 +63,25 @@ func (c *call) attachBody(req *http.Request) {
 		if c.body.Attach(req); c.attempt == c.maxAttempts {
 			c.body.Release()
 		}
-	case c.attempt > 1 && hasBody(req):
-		req.Body, _ = req.GetBody() // that of http.NewRequest, which cannot fail
+	case c.spare != nil:
+		req.Body = c.spare
 	}
 }
 
 // rewind secures the body for a retry. It is the last step before one, since it
 // cuts off an upload that the last response may depend on.
 func (c *call) rewind() Reason {
-	if c.body == nil {
+	switch {
+	case !hasBody(c.req):
 		return ""
-	}
-	if c.body.Rewind(c.interrupt()) {
+	case c.body == nil:
+		if c.spare = replay.Copy(c.req); c.spare != nil {
+			return ""
+		}
+	case c.body.Rewind(c.interrupt()):
 		c.now = clock.Now()
 		return ""
-	}
-	if c.interrupt().Fired() {
+	case c.interrupt().Fired():
 		return ReasonCanceled
 	}
 	return ReasonBody

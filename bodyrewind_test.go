@@ -245,6 +245,11 @@ func TestABodyThatCannotBeReplayedGivesTheFirstResult(t *testing.T) {
 		"limit of 0":            streamed(0, 0),
 		"shorter than declared": streamed(7, kib),
 		"longer than declared":  streamed(5, kib),
+		"body replaced after NewRequest": func(t *testing.T, req *http.Request) (none httpretry.Option) {
+			*req = *request(t.Context(), http.MethodPut, mockURL, strings.NewReader("the original"))
+			req.Body, req.ContentLength = io.NopCloser(strings.NewReader("abcdef")), 6
+			return none
+		},
 		"file changes": func(t *testing.T, req *http.Request) httpretry.Option {
 			f := tempFile(t, "abcdef")
 			req.Body = f
@@ -283,6 +288,17 @@ func TestARetryNeverCompletesWithOtherBytes(t *testing.T) {
 		require.ErrorContains(t, do(httpretry.NewTransport(m, noDelay), req).err, "before its ContentLength")
 		assert.Equal(t, []string{"abcdef"}, m.bodies)
 	})
+}
+
+func TestABodyReadToItsEndIsClosedEvenIfTheBaseForgets(t *testing.T) {
+	rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
+		return withBody(200, checksumOf(r.Body))(r)
+	}))
+	body, f := streamOf("abc"), tempFile(t, "abc")
+	do(rt, request(t.Context(), http.MethodPut, mockURL, body))
+	do(rt, request(t.Context(), http.MethodPut, mockURL, f))
+	body.requireClosedOnce(t)
+	requireFileClosed(t, f)
 }
 
 func TestBodiesThatNetHTTPOptimisesKeepTheirShape(t *testing.T) {

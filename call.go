@@ -2,6 +2,7 @@ package httpretry
 
 import (
 	"crypto/tls"
+	"io"
 	"net/http"
 	"time"
 
@@ -22,7 +23,8 @@ type call struct {
 	scope *scope // from req's context, or nil
 	host  table.Key
 
-	body   replay.Body // nil if req's body needs no care
+	body   replay.Body   // nil if req's body needs no care
+	spare  io.ReadCloser // otherwise, its copy for the next retry
 	ticket budget.Ticket
 	gate   pace.Gate
 	broke  *resume.Break // set while resuming

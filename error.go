@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"strings"
 	"time"
@@ -76,6 +77,9 @@ func (c *call) failure(reason Reason) error {
 		err = also(c.contextError(), err)
 	}
 	if c.broke != nil {
+		if errors.Is(err, io.EOF) {
+			err = errors.New(err.Error()) // a reader could take it for the end of the body
+		}
 		err = also(c.broke.Err, err)
 	}
 	return err

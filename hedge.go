@@ -103,7 +103,7 @@ func (c *call) race(host *hedge.Host, delay time.Duration) {
 	}
 	c.attempt++
 	if c.last.acceptable() && r.state.CompareAndSwap(bothRunning, firstWon) {
-		r.extra.Cancel()
+		r.extra.Abandon()
 		go func() {
 			<-r.done
 			r.hedge.last.discard()
@@ -132,12 +132,12 @@ func (r *race) runHedge() {
 	r.done = make(chan struct{})
 	defer close(r.done)
 	if !r.state.CompareAndSwap(firstAlone, bothRunning) {
-		r.extra.Cancel()
+		r.extra.Abandon()
 		return
 	}
 	c.sendWatched(ctx, r.extra, true)
 	c.ticket.Close()
 	if c.last.acceptable() && r.state.CompareAndSwap(bothRunning, hedgeWon) {
-		r.first.Cancel()
+		r.first.Abandon()
 	}
 }

@@ -65,6 +65,16 @@ func TestALoserThatAnswersAnywayIsClosed(t *testing.T) {
 	}
 }
 
+func TestRulesDoNotSeeTheLosersCancellation(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		rule := httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+			assert.NoError(t, e.Err)
+			return httpretry.Abstain, 0
+		})
+		assert.Equal(t, 2, do(httpretry.NewTransport(script(hang, ok), hedged, rule), get(t.Context())).attempts)
+	})
+}
+
 func TestAHedgedResponseStaysReadable(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		text := randomText(1, 512*kib)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -115,6 +116,7 @@ func TestNeverASplice(t *testing.T) {
 			got := do(httpretry.NewTransport(m, noDelay, seen.option()), get(t.Context()))
 			assert.Equal(t, "0123", got.body)
 			require.ErrorIs(t, got.err, errReset)
+			require.NotErrorIs(t, got.err, io.EOF)
 			require.Len(t, seen.giveUps, 1)
 			assert.True(t, seen.retries[0].Resuming && seen.giveUps[0].Resuming)
 			assert.LessOrEqual(t, m.calls(), 4)
@@ -138,6 +140,15 @@ func TestOddButSoundResumes(t *testing.T) {
 		assert.Equal(t, outcome{200, 1, digits, nil}, do(httpretry.NewTransport(m, noDelay), get(t.Context())), name)
 		assert.Len(t, answers, m.calls(), name)
 	}
+}
+
+func TestResumingLeavesMiddlewaresWorkAlone(t *testing.T) {
+	errChecksum := errors.New("checksum mismatch")
+	m := script(part(200, 10, digits, errChecksum, "ETag", `"1"`), part(200, 4, digits, io.EOF, "ETag", `"1"`))
+	rt := httpretry.NewTransport(m)
+	assert.Equal(t, outcome{200, 1, digits, errChecksum}, do(rt, get(t.Context())))
+	assert.Equal(t, outcome{200, 1, digits, nil}, do(rt, get(t.Context())), "expanded past its ContentLength")
+	assert.Equal(t, 2, m.calls())
 }
 
 func TestOnlyFruitlessResumesCount(t *testing.T) {

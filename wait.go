@@ -110,7 +110,10 @@ func (c *call) admit() Reason {
 	if deadline != clock.Never {
 		deadline -= (deadline - c.now) / 10 // leave time for the attempt, or to read the last response
 	}
-	terms := budget.Terms{Invited: c.last.advice.Invited, Schedule: c.scheduleEnd(), Limit: min(deadline, elapsed-1)}
+	terms := budget.Terms{
+		Invited: c.last.advice.Invited, Last: c.attempt+1 == c.maxAttempts,
+		Schedule: c.scheduleEnd(), Limit: min(deadline, elapsed-1),
+	}
 	admitted := c.ticket.Wait(terms, c.interrupt())
 	c.now = clock.Now()
 	switch {

@@ -116,7 +116,7 @@ func TestGitHubAssetUpload(t *testing.T) {
 
 	asset, err := upload(serve(t, consumed(reply(429, `{}`, "Retry-After", "0")), store))
 	require.NoError(t, err)
-	assert.EqualValues(t, size, asset.GetSize())
+	assert.Equal(t, size, asset.GetSize())
 
 	s := serve(t, consumed(reply(502, `{}`)), store)
 	_, err = upload(s)

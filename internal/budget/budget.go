@@ -19,6 +19,9 @@ const (
 	// longPatience applies once the host is down or has asked for a wait. It
 	// covers a restart or a failover.
 	longPatience = 10 * time.Second
+	// aftermath is how long after a host was last down a failure still counts
+	// as part of that outage.
+	aftermath = time.Second
 	// maxQueue is the length beyond which a request gets no patience, so
 	// that the budget keeps a bounded number of callers waiting.
 	maxQueue = 20_000
@@ -150,6 +153,7 @@ func (t *Ticket) TryAdmit() bool {
 // Terms bound a wait in the queue.
 type Terms struct {
 	Invited  bool       // the server named a wait, so it expects to recover
+	Last     bool       // the request has no attempt after this one
 	Schedule clock.Time // when the caller's own delays would run out; outranks patience
 	Limit    clock.Time // outranks everything
 }
@@ -158,7 +162,7 @@ type Terms struct {
 // or the caller interrupted.
 func (t *Ticket) Wait(terms Terms, interrupt clock.Interrupt) bool {
 	h, began := t.host, clock.Now()
-	w := &waiter{wake: clock.NewSignal()}
+	w := &waiter{wake: clock.NewSignal(), lastChance: terms.Last && t.retrying}
 	h.mu.Lock()
 	crowded := h.queue.len >= maxQueue
 	h.queue.push(w, routeOf(t.path), t.retrying)
@@ -191,7 +195,7 @@ func (t *Ticket) Wait(terms Terms, interrupt clock.Interrupt) bool {
 
 // patience needs the host's lock.
 func (t *Ticket) patience(invited bool) time.Duration {
-	if invited || t.host.down() || t.host.lastDown >= t.opened {
+	if invited || t.host.down() || t.opened.Sub(t.host.lastDown) <= aftermath {
 		return longPatience
 	}
 	return shortPatience

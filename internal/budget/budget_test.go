@@ -30,7 +30,8 @@ func TestRoutes(t *testing.T) {
 	q.demote("c")
 	var order []string
 	for q.len > 0 {
-		order = append(order, names[q.pop()])
+		order = append(order, names[q.front()])
+		q.remove(q.front())
 	}
 	assert.Equal(t, []string{"b1", "a1", "a2", "d1", "c1"}, order)
 	assert.Nil(t, q.routes)
@@ -73,4 +74,20 @@ func TestASuccessOnAHealthyHostTakesNoLock(t *testing.T) {
 		b.Succeeded(1, clock.Now())
 		b.Succeeded(2, clock.Now())
 	}))
+}
+
+func TestAFailureInTheAftermathOfAnOutageGetsTheLongPatience(t *testing.T) {
+	var b Budget
+	now := clock.Now()
+	for i := range maxStrikes {
+		ticket := b.Open(1, "/", now)
+		ticket.Failed(now, now.Add(-time.Duration(i)*time.Second/4), false) // recorded out of order
+		ticket.Close()
+	}
+	h := b.hosts.Get(1)
+	h.strikes = 0
+	for delay, want := range map[time.Duration]time.Duration{0: longPatience, time.Millisecond: shortPatience} {
+		ticket := b.Open(1, "/", now.Add(delay))
+		assert.Equal(t, want, ticket.patience(false))
+	}
 }

@@ -65,8 +65,8 @@ type host struct {
 	queue    queue
 	timer    *time.Timer // runs only while the queue waits for the floor
 
-	lastEnd, lastSuccess, lastDown, lastTopUp clock.Time
-	lastFailureSlow                           bool
+	lastEnd, lastSuccess, lastDown, lastRelease clock.Time
+	lastFailureSlow                             bool
 }
 
 func (h *host) down() bool { return h.strikes >= downAt }
@@ -84,9 +84,7 @@ func (h *host) open(now clock.Time) {
 
 // failed reports whether the failure was slow, which suggests overload.
 func (h *host) failed(took time.Duration, now clock.Time, retry, timedOut bool) (slow bool) {
-	if timedOut {
-		h.usual.timedOut(took)
-	}
+	slow = timedOut && h.usual.timedOut(took) || h.usual.slow(took)
 	if !retry || h.tickets >= witnesses && now.Sub(h.lastSuccess) > dryFor {
 		h.strikes = min(h.strikes+1, maxStrikes)
 	}
@@ -99,10 +97,10 @@ func (h *host) failed(took time.Duration, now clock.Time, retry, timedOut bool) 
 		h.tokens = max(h.tokens-1, 0)
 	}
 	if h.down() {
-		h.lastDown = now
+		h.lastDown = max(h.lastDown, now) // attempts do not get the lock in the order in which they ended
 	}
-	h.lastEnd, h.lastFailureSlow = now, h.usual.slow(took)
-	return h.lastFailureSlow
+	h.lastEnd, h.lastFailureSlow = now, slow
+	return slow
 }
 
 func (h *host) succeeded(start, now clock.Time, retry bool) {
@@ -151,38 +149,47 @@ func set(flag *atomic.Bool, to bool) {
 // release admits waiters while the window has room. The window may outgrow the
 // bucket while anyone waits, so that a long queue drains quickly.
 func (h *host) release(now clock.Time) {
-	if h.queue.len > 0 && h.tokens < 1 && now >= h.floorAt() {
-		h.tokens, h.lastTopUp = 1, now
-	}
-	for h.queue.len > 0 && float64(h.inFlight+1) <= h.tokens {
-		h.inFlight++
-		w := h.queue.pop()
-		w.admitted = true
+	for h.queue.len > 0 && float64(h.inFlight+1) <= max(h.tokens, 1) {
+		w := h.queue.front()
+		// A request's last chance is not spent on the heels of another retry,
+		// which may have taken all that a struggling host had to give.
+		if h.tokens < 1 || w.lastChance && h.tokens <= reserve {
+			if wait := h.floorAt().Sub(now); wait > 0 {
+				h.wakeIn(wait)
+				return
+			}
+			h.tokens = max(h.tokens, 1)
+		}
+		h.queue.remove(w)
+		h.inFlight, h.lastRelease, w.admitted = h.inFlight+1, now, true
 		w.wake.Notify()
 	}
 	if h.queue.len == 0 {
 		h.tokens = min(h.tokens, full)
 	}
-	switch starved := h.queue.len > 0 && h.tokens < 1; {
-	case starved && h.timer == nil:
-		h.timer = time.AfterFunc(h.floorAt().Sub(now), h.tick)
-	case starved:
-		h.timer.Reset(h.floorAt().Sub(now))
-	case h.timer != nil:
+	if h.timer != nil {
 		h.timer.Stop()
 		h.timer = nil
 	}
 }
 
-// floorAt is when an empty bucket is topped up to one token.
+// floorAt is when one retry may go even if no token has been earned.
 func (h *host) floorAt() clock.Time {
-	switch {
+	switch lastNews := max(h.lastEnd, h.lastRelease); {
 	case h.down() && h.lastFailureSlow:
-		return h.lastEnd.Add(2 * downSilence)
+		return lastNews.Add(2 * downSilence)
 	case h.down():
-		return h.lastEnd.Add(downSilence)
+		return lastNews.Add(downSilence)
 	}
-	return h.lastTopUp.Add(upTrickle)
+	return h.lastRelease.Add(upTrickle)
+}
+
+func (h *host) wakeIn(d time.Duration) {
+	if h.timer == nil {
+		h.timer = time.AfterFunc(d, h.tick)
+	} else {
+		h.timer.Reset(d)
+	}
 }
 
 func (h *host) tick() {

@@ -21,9 +21,10 @@ const (
 	memory      = 128 // samples
 	clampFactor = 2
 
-	// timeoutFactor: timeouts are set far above the usual latency, so one
-	// that fires bounds it.
-	timeoutFactor = 20
+	// A timeout bounds the usual latency, so that an answer in half its time is
+	// slow. Any tighter, and under a timeout set close to the usual latency every
+	// answer would be slow, and no success would count.
+	timeoutFactor = 2 * slowFactor
 )
 
 // latency is a host's usual time to answer. A lost update costs one sample, so
@@ -60,15 +61,16 @@ func (l *latency) set(mean time.Duration, samples int64) {
 	l.samples.Store(samples)
 }
 
-// timedOut ignores a timeout that came about as fast as an answer does: a
-// gateway that fails at once says nothing about the host's speed.
-func (l *latency) timedOut(took time.Duration) {
+// timedOut learns from a timeout and reports whether it was slow: a gateway that
+// fails about as fast as it answers says nothing of the host's speed.
+func (l *latency) timedOut(took time.Duration) (slow bool) {
 	bound := took / timeoutFactor
 	if l.samples.Load() == 0 {
 		l.set(bound, 1)
-	} else if took > clampFactor*l.usual() {
+	} else if l.slow(took) {
 		l.set(min(l.usual(), bound), memory)
 	}
+	return took > max(clampFactor*l.usual(), neverSlow)
 }
 
 func (l *latency) raise(took time.Duration) { l.set(max(l.usual(), took), memory) }

@@ -38,6 +38,8 @@ type waiter struct {
 	place    *list.Element
 	wake     clock.Signal
 	admitted bool
+
+	lastChance bool // a retry has failed, and the next is the last
 }
 
 func (q *queue) push(w *waiter, name string, retryFailed bool) {
@@ -56,10 +58,8 @@ func (q *queue) push(w *waiter, name string, retryFailed bool) {
 	q.len++
 }
 
-func (q *queue) pop() *waiter {
-	w := q.order.Front().Value.(*route).waiters.Front().Value.(*waiter)
-	q.remove(w)
-	return w
+func (q *queue) front() *waiter {
+	return q.order.Front().Value.(*route).waiters.Front().Value.(*waiter)
 }
 
 func (q *queue) remove(w *waiter) {

@@ -1,7 +1,6 @@
 package pace
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -101,8 +100,8 @@ func (m *meter) send(now, reset clock.Time) time.Duration {
 func (m *meter) interval(now clock.Time) time.Duration {
 	rate := m.rate
 	if m.phase == cruising {
-		age := now.Sub(m.marks[0].at).Seconds() / max(m.hold, time.Second).Seconds()
-		rate *= 1 + math.Pow(age/doubleAfter, 3)
+		age := now.Sub(m.marks[0].at).Seconds() / max(m.hold, time.Second).Seconds() / doubleAfter
+		rate *= 1 + age*age*age
 	}
 	return clock.Scale(1/rate, time.Second)
 }

@@ -88,7 +88,7 @@ func (b *file) Close() { b.update(func() { b.released, b.current.done = true, tr
 func (b *file) update(change func()) {
 	b.mu.Lock()
 	change()
-	closer := b.src.takeCloser(b.released && b.current.done)
+	closer := b.src.takeCloser(b.released && (b.current.done || b.current.atEnd))
 	b.mu.Unlock()
 	_ = closer.Close() // nothing was written, so nothing can be lost
 }
@@ -97,6 +97,7 @@ type fileReader struct {
 	owner  *file
 	offset int64
 	done   bool
+	atEnd  bool
 }
 
 func (r *fileReader) Read(p []byte) (n int, err error) {
@@ -106,12 +107,14 @@ func (r *fileReader) Read(p []byte) (n int, err error) {
 	switch {
 	case r.done:
 		return 0, errDetached
+	case r.atEnd:
+		return 0, io.EOF
 	case r == &b.first:
 		n, err = b.f.Read(p)
 	default:
 		n, err = r.reread(p)
 	}
-	if err != nil && err != io.EOF {
+	if r.atEnd = err == io.EOF; err != nil && !r.atEnd {
 		b.err = err
 	}
 	return n, err

@@ -32,6 +32,16 @@ func FromNewRequest(req *http.Request) bool {
 		reflect.TypeOf(req.Body) == nopCloser
 }
 
+// Copy returns a new body for a request that is FromNewRequest, or nil if its body
+// has been replaced by one of another length.
+func Copy(req *http.Request) io.ReadCloser {
+	body, _ := req.GetBody() // cannot fail
+	if req.ContentLength > 0 && !mayHold(body, req.ContentLength) {
+		return nil
+	}
+	return body
+}
+
 // memory is a reader that never blocks or fails.
 type memory interface {
 	io.Reader

@@ -78,7 +78,7 @@ func (s *stream) Sending() bool {
 func (s *stream) Release() {
 	s.mu.Lock()
 	s.released = true
-	_ = s.unlockAndTidy() // the response is already the result
+	_ = s.unlockAndTidy() // kept as the fault
 }
 
 func (s *stream) Close() {
@@ -95,7 +95,7 @@ func (s *stream) unlockAndTidy() error {
 	if !s.replayable() && !s.fetching && (r.done || r.offset >= s.tape.size) {
 		s.tape.free()
 	}
-	closer := s.src.takeCloser(r.done && (s.end != nil || !s.replayable()))
+	closer := s.src.takeCloser(r.done && !s.replayable() || s.end != nil && (r.done || s.released))
 	s.mu.Unlock()
 	err := closer.Close()
 	if err != nil {

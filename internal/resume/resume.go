@@ -8,6 +8,8 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+
+	"github.com/httpretry/httpretry/internal/neterr"
 )
 
 // Break describes a broken body and how to get the rest.
@@ -35,6 +37,7 @@ type Body struct {
 	attempts int
 	err      error // final, or if broken is set, yet to be resumed
 	broken   bool
+	resumed  bool
 
 	mu     sync.Mutex // guards the rest against Close
 	closed bool
@@ -65,7 +68,7 @@ func (b *Body) Read(p []byte) (n int, err error) {
 
 func (b *Body) readPart(p []byte) int {
 	n, err := b.part.Read(p)
-	if left := b.partEnd - b.at.next; b.partEnd != unknown && int64(n) > left {
+	if left := b.partEnd - b.at.next; b.resumed && b.partEnd != unknown && int64(n) > left {
 		n, err = int(left), io.EOF // the server sent more than its range
 	}
 	if b.at.next += int64(n); n > 0 {
@@ -73,8 +76,15 @@ func (b *Body) readPart(p []byte) int {
 	}
 	switch {
 	case err == nil:
-	case b.at.next == b.at.end, err == io.EOF && b.at.end == unknown:
-		b.err = io.EOF
+	case err == io.EOF && (b.at.end == unknown || b.at.next >= b.at.end):
+		b.err = err
+	case b.at.end != unknown && b.at.next >= b.at.end:
+		// Nothing is missing, so only the network's failure can be overlooked:
+		// middleware may have checked the bytes, or rewritten them.
+		b.err = err
+		if kind, _ := neterr.Classify(err); b.at.next == b.at.end && kind != neterr.Permanent {
+			b.err = io.EOF
+		}
 	case err == io.EOF:
 		b.err, b.broken = io.ErrUnexpectedEOF, true
 	default:
@@ -103,7 +113,7 @@ func (b *Body) resume() error {
 	if err != nil {
 		return err
 	}
-	b.attempts = attempts
+	b.attempts, b.resumed = attempts, true
 	if !b.swap(resp.Body, nil) {
 		return http.ErrBodyReadAfterClose
 	}

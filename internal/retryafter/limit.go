@@ -22,13 +22,10 @@ var quotas = [...]struct {
 	{"Anthropic-Ratelimit-Tokens-Remaining", []string{"Anthropic-Ratelimit-Tokens-Reset"}, true},
 }
 
-// Limit reads only the rate-limit headers. They come on every response, so a
-// reset time counts only where nothing remains.
-func Limit(h http.Header) Advice {
+// limit counts a reset time only where nothing remains, since these headers come
+// on every response.
+func limit(h http.Header) Advice {
 	var a Advice
-	if len(h) == 0 {
-		return a
-	}
 	for _, line := range h["Ratelimit"] {
 		a.readStructured(line)
 	}

@@ -21,10 +21,10 @@ var millisecondHeaders = [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X
 // Parse prefers the millisecond headers to Retry-After, and that to the reset
 // time of an exhausted limit.
 func Parse(h http.Header) Advice {
-	if len(h) == 0 {
+	if !mayAdvise(h) {
 		return Advice{}
 	}
-	a := Limit(h)
+	a := limit(h)
 	for _, name := range millisecondHeaders {
 		if wait, ok := longest(h, name, milliseconds); ok {
 			return Advice{Wait: wait, Named: true, Invited: true, Exhausted: a.Exhausted}
@@ -34,6 +34,24 @@ func Parse(h http.Header) Advice {
 		a.Wait, a.Named, a.Invited = wait, true, true
 	}
 	return a
+}
+
+// Limit reads only the rate-limit headers.
+func Limit(h http.Header) Advice {
+	if !mayAdvise(h) {
+		return Advice{}
+	}
+	return limit(h)
+}
+
+// mayAdvise spares most responses a look-up of each header that this package knows.
+func mayAdvise(h http.Header) bool {
+	for name := range h {
+		if len(name) >= len("Ratelimit") && (strings.Contains(name, "Retry") || strings.Contains(name, "imit")) {
+			return true
+		}
+	}
+	return false
 }
 
 // ShouldRetry returns the server's own verdict, if it gave one. A no outranks a yes.

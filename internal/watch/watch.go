@@ -48,7 +48,8 @@ type Watch struct {
 	limit  time.Duration // for the headers, and then for each Read
 	body   io.ReadCloser
 	err    error // set once a Read has stalled
-	closed atomic.Bool
+
+	closed, abandoned atomic.Bool
 }
 
 // Start returns a Watch and the context for the attempt, which ends after
@@ -62,8 +63,14 @@ func Start(ctx context.Context, timeout time.Duration) (*Watch, context.Context)
 	return w, ctx
 }
 
-// Cancel ends the attempt.
-func (w *Watch) Cancel() { w.cancel(nil) }
+// Abandon ends an attempt whose result is no longer wanted.
+func (w *Watch) Abandon() {
+	w.abandoned.Store(true)
+	w.cancel(nil)
+}
+
+// Abandoned reports whether Abandon has been called.
+func (w *Watch) Abandoned() bool { return w.abandoned.Load() }
 
 // Headers takes the attempt's result and returns the one to use. From here on,
 // a Read that gets no byte for stall fails, unless that is zero.
@@ -78,7 +85,7 @@ func (w *Watch) Headers(resp *http.Response, err error, stall time.Duration) (*h
 	// An upgraded connection no longer depends on the context, and its body
 	// must stay writable.
 	if err != nil || resp == nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
-		w.Cancel()
+		w.cancel(nil)
 		return resp, err
 	}
 	w.timer, w.limit, w.body = nil, stall, resp.Body
@@ -116,6 +123,6 @@ func (w *Watch) Close() error {
 	if w.closed.Swap(true) {
 		return nil
 	}
-	defer w.Cancel()
+	defer w.cancel(nil)
 	return w.body.Close()
 }

@@ -25,8 +25,10 @@ type Column struct {
 // The colours are Okabe and Ito's, which the colour-blind can tell apart.
 var (
 	colours = []color.Color{
-		color.RGBA{0, 114, 178, 255}, color.RGBA{213, 94, 0, 255},
-		color.RGBA{0, 158, 115, 255}, color.RGBA{204, 121, 167, 255},
+		color.RGBA{0, 114, 178, 255},
+		color.RGBA{213, 94, 0, 255},
+		color.RGBA{0, 158, 115, 255},
+		color.RGBA{204, 121, 167, 255},
 	}
 	dashes = [][]vg.Length{nil, {5, 2}, {2, 2}, {7, 2, 1, 2}}
 )

@@ -2,6 +2,7 @@ package outage
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -106,7 +107,10 @@ func paced(name string, jobs, workers int, server func() Server, attempts, secon
 
 func pacedBucket(rate, burst float64, latency time.Duration, jobs, workers int, attempts, slack float64) Scenario {
 	name := fmt.Sprintf("Pace: %d jobs, %d workers, %v/s, burst %v, %v", jobs, workers, rate, burst, latency)
-	return paced(name, jobs, workers, func() Server { return bucket(rate, burst, latency) }, attempts, slack*float64(jobs)/rate)
+	limited := Answer{After: latency, Status: http.StatusTooManyRequests, Header: http.Header{
+		"Retry-After": {strconv.Itoa(int(math.Ceil(1 / rate)))},
+	}}
+	return paced(name, jobs, workers, func() Server { return bucket(rate, burst, latency, limited) }, attempts, slack*float64(jobs)/rate)
 }
 
 func hedged(name string, job peers.Job, server Server, figures ...Figure) Scenario {
@@ -125,16 +129,18 @@ var (
 	// longTail makes 2% of answers 50 times slower.
 	longTail = spread(0.2, sometimes(0.02, ok(50*usual), ok(usual)))
 
-	// Outage and Overload are the scenarios of the chart.
+	// Outage is the first scenario of the chart.
 	Outage = plainBlip("5 s outage", 200, usual, 99.5, 1.1).with(func(s *Scenario) {
 		s.Figures = append(s.Figures, atMost("outage: done after recovery, s", 1,
 			func(r *Run) float64 { return r.During(5*sec, 10*sec).End() - 10 }))
 	})
+	// Overload is the second.
 	Overload = overload("Overload", 1, oneProcessor)
 
 	// Unhedged is what Hedged is measured against.
 	Unhedged = hedged("Long tail, not hedged", peers.Job{}, longTail, took("p99", 0.99, 0.6))
-	Hedged   = hedged("Long tail, hedged at p95", peers.Job{HedgeQuantile: 0.95}, longTail, took("p99", 0.99, 0.05), load(1.06))
+	// Hedged has the same tail.
+	Hedged = hedged("Long tail, hedged at p95", peers.Job{HedgeQuantile: 0.95}, longTail, took("p99", 0.99, 0.05), load(1.06))
 )
 
 // Scenarios are GETs with a deadline of 10 s, answered in 10 ms, unless they say otherwise.
@@ -160,6 +166,13 @@ var Scenarios = []Scenario{
 	blip("5 s outage, ten times slower afterwards", 200, healthy, down, always(ok(10*usual)), 99, 1.1),
 	blip("5 s hang, 500 ms attempt timeout", 200, healthy, always(hung), healthy, 99, 1.1).
 		with(func(s *Scenario) { s.Job.AttemptTimeout = 500 * ms }),
+	blip("5 s hang, 200 ms latency, 500 ms attempt timeout", 200, always(ok(200*ms)), always(hung), always(ok(200*ms)), 99, 1.1).
+		with(func(s *Scenario) { s.Job.AttemptTimeout = 500 * ms }),
+	{
+		Name: "5% hang, 200 ms latency, 500 ms attempt timeout", Length: 60 * sec, Job: peers.Job{AttemptTimeout: 500 * ms},
+		Server:  func() Server { return spread(0.2, sometimes(0.05, ok(30*sec), ok(200*ms))) },
+		Figures: []Figure{succeed(99.9)},
+	},
 	{
 		Name: "60 s outage, no deadline", Length: 65 * sec, Deadline: -1,
 		Server:  func() Server { return phases(5*sec, time.Hour, healthy, down, healthy) },
@@ -194,6 +207,14 @@ var Scenarios = []Scenario{
 	{
 		Name: "500 at once, each failing once", Jobs: 500, Workers: 500, Server: failsEachOnce,
 		Figures: []Figure{succeed(100), took("p99", 0.99, 0.25)},
+	},
+	{
+		Name: "50 at once, limited to 20/s by bare 503s", Jobs: 50, Workers: 50, Figures: []Figure{succeed(99)},
+		Server: func() Server { return bucket(20, 6, ms, unavailable(ms)) },
+	},
+	{
+		Name: "30 at once, limited to 10/s, no burst, by bare 503s", Jobs: 30, Workers: 30, Figures: []Figure{succeed(75)},
+		Server: func() Server { return bucket(10, 1, ms, unavailable(ms)) },
 	},
 	partlyDead("A dead path, 20% of traffic", "http://api.test/dead/", succeed(99.8).of("live"), took("median", 0.5, 1.2).of("dead")),
 	partlyDead("A dead host, 20% of traffic", "http://dead.test/items/", succeed(99.8).of("live")),

@@ -128,12 +128,9 @@ func (m machine) start() Server {
 	}
 }
 
-// bucket is a token bucket that answers 429 with Retry-After.
-func bucket(rate, burst float64, latency time.Duration) Server {
+// bucket is a token bucket.
+func bucket(rate, burst float64, latency time.Duration, limited Answer) Server {
 	tokens, last := burst, time.Duration(0)
-	limited := Answer{After: latency, Status: http.StatusTooManyRequests, Header: http.Header{
-		"Retry-After": {strconv.Itoa(int(math.Ceil(1 / rate)))},
-	}}
 	return func(now time.Duration, _ *http.Request, _ *rand.Rand) Answer {
 		if tokens, last = min(burst, tokens+rate*(now-last).Seconds()), now; tokens < 1 {
 			return limited

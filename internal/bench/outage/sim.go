@@ -90,7 +90,7 @@ func (s Scenario) Simulate(lib peers.Library, seed uint64) *Run {
 		calls.Go(func() { w.call(rt, url, s.Deadline) })
 	}
 	calls.Wait()
-	time.Sleep(time.Minute) // for abandoned attempts to end
+	time.Sleep(time.Hour) // for abandoned attempts to end
 	return &w.run
 }
 

@@ -125,8 +125,10 @@ func consume(body io.ReadCloser) (total int, err error) {
 	}
 	buf := buffers.Get().(*[32 * kib]byte)
 	defer buffers.Put(buf)
-	for n := 0; err == nil; total += n {
+	for err == nil {
+		var n int
 		n, err = body.Read(buf[:])
+		total += n
 	}
 	if err == io.EOF {
 		err = nil

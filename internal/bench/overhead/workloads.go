@@ -65,8 +65,13 @@ func (w workload) String() string {
 		on   bool
 		text string
 	}{
-		{w.resumable, "resumable"}, {w.retried, "retried"}, {w.note != "", w.note}, {w.hosts > 1, fmt.Sprint(w.hosts, " hosts")},
-		{w.parallel, "parallel"}, {w.client, "Client"}, {w.wire != inMemory, string(w.wire)},
+		{w.resumable, "resumable"},
+		{w.retried, "retried"},
+		{w.note != "", w.note},
+		{w.hosts > 1, fmt.Sprint(w.hosts, " hosts")},
+		{w.parallel, "parallel"},
+		{w.client, "Client"},
+		{w.wire != inMemory, string(w.wire)},
 	} {
 		if part.on {
 			name += ", " + part.text
@@ -94,8 +99,8 @@ func put(body bodyKind, size int) workload {
 	return workload{method: http.MethodPut, body: body, size: size}
 }
 
-func post(body bodyKind, size int) workload {
-	return workload{method: http.MethodPost, body: body, size: size}
+func post(size int) workload {
+	return workload{method: http.MethodPost, body: bytesBody, size: size}
 }
 
 func retried(w workload) workload {
@@ -111,7 +116,7 @@ func workloads(scale float64) []workload {
 	standing := httpretry.WithPolicy(context.Background(), twice)
 	spill := put(streamBody, 64*mib)
 	spill.note, spill.job.Options = "SpillToDisk", []httpretry.Option{httpretry.SpillToDisk("", 1<<30)}
-	keyed := post(bytesBody, kib)
+	keyed := post(kib)
 	keyed.note, keyed.job.Options = "IdempotencyKey", []httpretry.Option{httpretry.IdempotencyKey("Idempotency-Key")}
 
 	both := []workload{
@@ -128,7 +133,7 @@ func workloads(scale float64) []workload {
 		get(workload{note: "Pace", job: peers.Job{Pace: true}}),
 		get(workload{reply: kib, note: "Hedge", job: peers.Job{Hedge: time.Minute}}),
 		retried(get(workload{})),
-		put(bytesBody, 100), put(bytesBody, mib), post(bytesBody, kib), put(streamBody, 3*kib), put(fileBody, 100),
+		put(bytesBody, 100), put(bytesBody, mib), post(kib), put(streamBody, 3*kib), put(fileBody, 100),
 	}
 	direct := []workload{
 		get(workload{reply: mib, resumable: true}),
@@ -138,7 +143,7 @@ func workloads(scale float64) []workload {
 		get(workload{note: "Pace", parallel: true, job: peers.Job{Pace: true}}),
 		retried(get(workload{parallel: true})),
 		retried(get(workload{note: "logging", job: peers.Job{Logger: debug}})),
-		put(bytesBody, 256*mib), post(bytesBody, 100), post(bytesBody, mib), keyed,
+		put(bytesBody, 256*mib), post(100), post(mib), keyed,
 		put(streamBody, 100), put(streamBody, 700*kib), put(streamBody, 12*mib), put(streamBody, 256*mib), spill,
 		put(fileBody, mib), put(fileBody, 256*mib),
 		retried(put(bytesBody, kib)), retried(put(bytesBody, mib)), retried(put(streamBody, 3*kib)),
@@ -146,7 +151,7 @@ func workloads(scale float64) []workload {
 	}
 	loopback := []workload{
 		get(workload{reply: kib}), get(workload{reply: kib, parallel: true}), get(workload{reply: 16 * mib, resumable: true}),
-		post(bytesBody, kib), put(bytesBody, mib), put(streamBody, 3*kib), put(streamBody, 700*kib), put(fileBody, 16*mib),
+		post(kib), put(bytesBody, mib), put(streamBody, 3*kib), put(streamBody, 700*kib), put(fileBody, 16*mib),
 	}
 
 	var all []workload
