@@ -24,6 +24,9 @@ linters:
       # A Reader's end is io.EOF itself; an error that wraps it is a failure.
       - linters: [errorlint]
         source: "[=!]= io\\.EOF"
+      - linters: [errcheck]
+        path: example_test\.go
+        source: defer resp\.Body\.Close
   settings:
     nolintlint:
       require-explanation: true

@@ -301,6 +301,27 @@ func TestABodyReadToItsEndIsClosedEvenIfTheBaseForgets(t *testing.T) {
 	requireFileClosed(t, f)
 }
 
+func TestACopyThatTheBasePassesOverIsClosed(t *testing.T) {
+	bodies := []*stream{streamOf("abc")}
+	req := request(t.Context(), http.MethodPut, mockURL, bodies[0])
+	req.GetBody = func() (io.ReadCloser, error) {
+		bodies = append(bodies, streamOf("abc"))
+		return bodies[len(bodies)-1], nil
+	}
+	var sending io.ReadCloser
+	do(httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
+		_ = r.Body.Close()
+		_, _ = r.GetBody()
+		sending, _ = r.GetBody()
+		return ok(r)
+	})), req)
+	assert.Equal(t, checksumOf(strings.NewReader("abc")), checksumOf(sending), "an upload may outlast the response")
+	require.NoError(t, sending.Close())
+	for _, body := range bodies {
+		body.requireClosedOnce(t)
+	}
+}
+
 func TestBodiesThatNetHTTPOptimisesKeepTheirShape(t *testing.T) {
 	var seen *http.Request
 	rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {

@@ -100,16 +100,31 @@ func (c *copies) Err() error {
 
 func (c *copies) Sending() bool { return false }
 
-// Release has nothing to do: the base closes the copy that it was given.
-func (c *copies) Release() {}
+// Release leaves the copy in use to the base. It closes those that the base asked
+// for and passed over, as HTTP/2 does when it finds no connection for a try.
+func (c *copies) Release() {
+	c.mu.Lock()
+	var unused []*copyReader
+	for i, r := range c.open {
+		if !r.used && io.ReadCloser(r) != c.next && i < len(c.open)-1 {
+			unused = append(unused, r)
+		}
+	}
+	c.mu.Unlock()
+	closeAll(unused)
+}
 
 func (c *copies) Close() {
 	c.mu.Lock()
 	open := c.open
 	c.open = nil
 	c.mu.Unlock()
-	for _, r := range open {
-		_ = r.Close() // its attempt has already failed
+	closeAll(open)
+}
+
+func closeAll(readers []*copyReader) {
+	for _, r := range readers {
+		_ = r.Close() // no result depends on them
 	}
 }
 
@@ -117,6 +132,7 @@ type copyReader struct {
 	owner *copies
 	src   source
 	owed  int64 // bytes that must come before EOF
+	used  bool
 }
 
 func (r *copyReader) Read(p []byte) (int, error) {
@@ -126,6 +142,7 @@ func (r *copyReader) Read(p []byte) (int, error) {
 	if r.src.closed {
 		return 0, errDetached
 	}
+	r.used = true
 	c.reading++
 	c.mu.Unlock()
 	n, err := r.src.Read(p)

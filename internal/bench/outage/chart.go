@@ -17,7 +17,6 @@ import (
 type Column struct {
 	Title         string
 	From, To, End time.Duration // the fault, and the end of the axis
-	Step          time.Duration
 	Names         []string
 	Runs          []*Run
 }
@@ -38,8 +37,8 @@ func Chart(w io.Writer, columns ...Column) error {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	grid := make([][]*plot.Plot, 2)
 	for i, c := range columns {
-		loads, err := c.panel("attempts reaching the server / s", 1400, i == 0, func(r *Run) float64 {
-			return float64(len(r.Attempts)) / c.Step.Seconds()
+		loads, err := c.panel("attempts a second", 1300, i == 0, func(r *Run) float64 {
+			return float64(len(r.Attempts))
 		})
 		if err != nil {
 			return err
@@ -48,7 +47,7 @@ func Chart(w io.Writer, columns ...Column) error {
 		if err != nil {
 			return err
 		}
-		loads.Title.Text, successes.X.Label.Text = c.Title, "time, s (fault shaded)"
+		loads.Title.Text, successes.X.Label.Text = c.Title, "seconds (the fault is shaded)"
 		grid[0], grid[1] = append(grid[0], loads), append(grid[1], successes)
 	}
 	svg := vgsvg.New(11*vg.Inch, 5.5*vg.Inch)
@@ -69,6 +68,7 @@ func Chart(w io.Writer, columns ...Column) error {
 func (c Column) panel(label string, top float64, legend bool, value func(*Run) float64) (*plot.Plot, error) {
 	p := plot.New()
 	p.Y.Label.Text, p.Legend.Top, p.Legend.Left = label, true, true
+	p.Legend.Padding, p.Legend.TextStyle.Font.Size = 3, 11
 	from, to := c.From.Seconds(), c.To.Seconds()
 	fault, err := plotter.NewPolygon(plotter.XYs{{X: from}, {X: to}, {X: to, Y: top}, {X: from, Y: top}})
 	if err != nil {
@@ -78,14 +78,14 @@ func (c Column) panel(label string, top float64, legend bool, value func(*Run) f
 	p.Add(fault)
 	for i, run := range c.Runs {
 		var points plotter.XYs
-		for t := time.Duration(0); t < c.End; t += c.Step {
-			points = append(points, plotter.XY{X: (t + c.Step/2).Seconds(), Y: value(run.During(t, t+c.Step))})
+		for t := time.Duration(0); t < c.End; t += time.Second {
+			points = append(points, plotter.XY{X: t.Seconds(), Y: value(run.During(t, t+time.Second))})
 		}
-		line, err := plotter.NewLine(points)
+		line, err := plotter.NewLine(append(points, plotter.XY{X: c.End.Seconds(), Y: points[len(points)-1].Y}))
 		if err != nil {
 			return nil, err
 		}
-		line.Color, line.Dashes, line.Width = colours[i], dashes[i], 1.5
+		line.Color, line.Dashes, line.Width, line.StepStyle = colours[i], dashes[i], 1.5, plotter.PostStep
 		if i == 0 {
 			line.Width = 3
 		}

@@ -97,8 +97,8 @@ func TestReport(t *testing.T) {
 
 	var svg bytes.Buffer
 	require.NoError(t, Chart(&svg,
-		column(t, Outage, Column{Title: "A 5 s outage", From: 5 * sec, To: 10 * sec, End: 15 * sec, Step: 500 * ms}),
-		column(t, Overload, Column{Title: "An overload: 3 s at quarter speed", From: 5 * sec, To: 8 * sec, End: 60 * sec, Step: sec})))
+		column(t, Outage, Column{Title: "A 5 s outage", From: 5 * sec, To: 10 * sec, End: 15 * sec}),
+		column(t, Overload, Column{Title: "An overload: 3 s at quarter speed", From: 5 * sec, To: 8 * sec, End: 60 * sec})))
 	require.NoError(t, os.WriteFile(*report, svg.Bytes(), 0o600))
 }
 
@@ -110,7 +110,7 @@ func rows(t *testing.T, s Scenario) [][]string {
 		if f.AtLeast {
 			bound = "≥"
 		}
-		rows[i] = []string{"", f.Name, fmt.Sprint(bound, " ", float32(f.Target))}
+		rows[i] = []string{"", f.Name, fmt.Sprintf("%s %.4g", bound, f.Target)}
 	}
 	rows[0][0] = s.Name
 	for _, lib := range peers.All {
@@ -118,7 +118,7 @@ func rows(t *testing.T, s Scenario) [][]string {
 		for i := range rows {
 			cell := "n/a"
 			if values != nil {
-				cell = strconv.FormatFloat(mean(values[i]), 'f', 2, 64)
+				cell = strconv.FormatFloat(mean(values[i]), 'g', 4, 64)
 			}
 			rows[i] = append(rows[i], cell)
 		}

@@ -1,0 +1,128 @@
+package httpretry_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/httpretry/httpretry"
+)
+
+// flaky answers with each status in turn, repeating the last.
+func flaky(body string, statuses ...int) *httptest.Server {
+	var calls atomic.Int32
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(statuses[min(int(calls.Add(1)), len(statuses))-1])
+		_, _ = io.WriteString(w, body)
+	}))
+}
+
+func show(resp *http.Response, err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(resp.Status, "on attempt", httpretry.Attempts(resp))
+	_ = resp.Body.Close()
+}
+
+func Example() {
+	server := flaky("hello", 503, 502, 200)
+	defer server.Close()
+	url := server.URL
+
+	client := httpretry.NewClient(
+		httpretry.AttemptTimeout(10 * time.Second), // or a hang is never retried
+	)
+	resp, err := client.Get(url)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.Status, "on attempt", httpretry.Attempts(resp))
+	// Output: 200 OK on attempt 3
+}
+
+func ExampleNewClient() {
+	server := flaky("", 502, 200)
+	defer server.Close()
+
+	client := httpretry.NewClient(httpretry.AttemptTimeout(10 * time.Second))
+	show(client.Post(server.URL, "text/plain", strings.NewReader("it may have been applied")))
+	// Output: 502 Bad Gateway on attempt 1
+}
+
+func ExampleWithPolicy() {
+	server := flaky("", 502, 200)
+	defer server.Close()
+	client, ctx := httpretry.NewClient(), context.Background()
+
+	ctx = httpretry.WithPolicy(ctx, httpretry.Idempotent(true), httpretry.MaxAttempts(6))
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL, strings.NewReader("query"))
+	show(client.Do(req))
+	// Output: 200 OK on attempt 2
+}
+
+func ExampleWhen() {
+	server := flaky("", 500)
+	defer server.Close()
+
+	isHealthCheck := func(r *http.Request) bool { return r.URL.Path == "/healthz" }
+	client := httpretry.NewClient(
+		httpretry.Interactive(),
+		httpretry.When(isHealthCheck, httpretry.MaxAttempts(1)),
+	)
+	show(client.Get(server.URL + "/healthz"))
+	show(client.Get(server.URL + "/items"))
+	// Output:
+	// 500 Internal Server Error on attempt 1
+	// 500 Internal Server Error on attempt 3
+}
+
+func ExampleClassify() {
+	server := flaky(`{"error":"quota_spent"}`, 429)
+	defer server.Close()
+
+	client := httpretry.NewClient(httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+		if e.Response != nil && e.Response.StatusCode == 429 && bytes.Contains(e.Peek(1024), []byte("quota_spent")) {
+			return httpretry.Final, 0
+		}
+		return httpretry.Abstain, 0
+	}))
+	show(client.Get(server.URL))
+	// Output: 429 Too Many Requests on attempt 1
+}
+
+func ExampleExponential() {
+	delay := httpretry.Exponential(time.Second, 5*time.Second)
+	fmt.Println(delay(1), delay(2), delay(3), delay(4))
+	// Output: 1s 2s 4s 5s
+}
+
+func ExamplePace() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("RateLimit", `"hourly";r=0;t=3600`)
+	}))
+	defer server.Close()
+
+	client := httpretry.NewClient(httpretry.Pace(func(r *http.Request) string {
+		return r.URL.Host + " " + r.Header.Get("Authorization")
+	}))
+	show(client.Get(server.URL))
+
+	_, err := client.Get(server.URL)
+	var held *httpretry.Error
+	if errors.As(err, &held) && held.Attempts == 0 {
+		fmt.Println("not sent; try again in", held.Wait.Round(time.Minute))
+	}
+	// Output:
+	// 200 OK on attempt 1
+	// not sent; try again in 1h0m0s
+}
