@@ -18,11 +18,11 @@ const (
 	searchGrowth = 0.25
 
 	// margin is the share of the measured rate at which cruising starts.
-	margin = 0.95
+	margin = 0.97
 	// Cruising speeds up with the cube of time and doubles after this many
 	// holds: it stays near the limit for long, since each refusal costs a
 	// hold, yet soon finds a limit that has been raised.
-	doubleAfter = 24
+	doubleAfter = 40
 
 	// The end of a run is kept as marks, markGap apart.
 	maxMarks = 64

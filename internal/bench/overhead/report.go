@@ -39,17 +39,18 @@ func row(w workload, results []*result) string {
 		bestBytes = min(bestBytes, added(r.bytes, base.bytes))
 	}
 
+	nsNoise, bytesNoise := noise(control.ns, base.ns), max(noise(control.bytes, base.bytes), 1)
 	var short []string
-	if ns > bestNs/2 && ns > noise(control.ns, base.ns) {
+	if ns > bestNs/2 && ns > nsNoise {
 		short = append(short, "time")
 	}
-	if bytes > bestBytes/2 && bytes > max(noise(control.bytes, base.bytes), 1) {
+	if bytes > bestBytes/2 && bytes > bytesNoise {
 		short = append(short, "bytes")
 	}
 	throughput := "-"
 	if w.wire != inMemory {
 		share := 100 * median(base.ns) / (median(base.ns) + ns)
-		if throughput = fmt.Sprintf("%.0f%%", share); share < 97 {
+		if throughput = fmt.Sprintf("%.1f%%", share); share < 97 {
 			short = append(short, "throughput")
 		}
 	}
@@ -58,8 +59,8 @@ func row(w workload, results []*result) string {
 		goal = "short: " + strings.Join(short, ", ")
 	}
 	return fmt.Sprintf("| %v | %v | %v | %v (%s) | %s | %.0f (%.0f) | %.0f | %s | %s | %s |",
-		w, duration(median(base.ns)), duration(ns), duration(bestNs), fastest, ratio(ns, bestNs),
-		max(bytes, 0), max(added(ours.allocs, base.allocs), 0), max(bestBytes, 0), ratio(bytes, bestBytes), throughput, goal)
+		w, duration(median(base.ns)), duration(ns), duration(bestNs), fastest, ratio(ns, bestNs, nsNoise),
+		max(bytes, 0), max(added(ours.allocs, base.allocs), 0), max(bestBytes, 0), ratio(bytes, bestBytes, bytesNoise), throughput, goal)
 }
 
 func duration(ns float64) time.Duration {
@@ -67,8 +68,9 @@ func duration(ns float64) time.Duration {
 	return time.Duration(ns).Round(time.Duration(unit))
 }
 
-func ratio(ours, best float64) string {
-	if best < 1 {
+// ratio gives none to a cost that is lost in the noise.
+func ratio(ours, best, noise float64) string {
+	if best <= noise {
 		return "-"
 	}
 	return fmt.Sprintf("%.2f", max(ours, 0)/best)
