@@ -24,9 +24,10 @@ linters:
       # A Reader's end is io.EOF itself; an error that wraps it is a failure.
       - linters: [errorlint]
         source: "[=!]= io\\.EOF"
-      - linters: [errcheck]
+      # The README's example reads as a user would write it.
+      - linters: [errcheck, gocritic]
         path: example_test\.go
-        source: defer resp\.Body\.Close
+        source: defer resp\.Body\.Close|log\.Fatal
   settings:
     nolintlint:
       require-explanation: true
