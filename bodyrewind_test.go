@@ -301,6 +301,38 @@ func TestABodyReadToItsEndIsClosedEvenIfTheBaseForgets(t *testing.T) {
 	requireFileClosed(t, f)
 }
 
+// slowReader takes its time over each Read, whatever is closed meanwhile.
+type slowReader struct {
+	io.Reader
+	delay time.Duration
+}
+
+func (r slowReader) Read(p []byte) (int, error) {
+	time.Sleep(r.delay)
+	return r.Reader.Read(p)
+}
+
+func TestASharedCursorIsNotRewoundUnderARead(t *testing.T) {
+	for delay, want := range map[time.Duration]outcome{
+		500 * ms:  {200, 2, checksumOf(strings.NewReader("abc")), nil},
+		time.Hour: {503, 1, "Service Unavailable", nil},
+	} {
+		virtual(t, delay.String(), func(t *testing.T) {
+			var oldRead sync.WaitGroup
+			defer oldRead.Wait()
+			req := request(t.Context(), http.MethodPut, mockURL, nil)
+			sharedCursor(req, strings.NewReader("abc"), func(r io.Reader) io.ReadCloser { return io.NopCloser(slowReader{r, delay}) })
+			assert.Equal(t, want, do(httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
+				if httpretry.AttemptOf(r) > 1 {
+					return withBody(200, checksumOf(r.Body))(r)
+				}
+				oldRead.Go(func() { _, _ = r.Body.Read(make([]byte, 1)) })
+				return status(503)(r)
+			})), req))
+		})
+	}
+}
+
 func TestACopyThatTheBasePassesOverIsClosed(t *testing.T) {
 	bodies := []*stream{streamOf("abc")}
 	req := request(t.Context(), http.MethodPut, mockURL, bodies[0])

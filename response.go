@@ -73,7 +73,7 @@ func (c *call) bufferResponse() {
 	switch {
 	case !canReadAhead(resp), c.broke != nil, resp.ContentLength > c.responseLimit, resume.IsStream(resp),
 		c.req.Method == http.MethodConnect,
-		resp.ContentLength < 0 && c.body != nil && c.body.Sending(), // the caller may be waiting to converse
+		resp.ContentLength < 0 && replay.OpenEnded(c.body), // the caller may be waiting to converse
 		resp.StatusCode >= http.StatusBadRequest && statusVerdict(resp, retryafter.Parse(resp.Header)) != Final:
 		return
 	}

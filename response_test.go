@@ -194,6 +194,13 @@ func TestTheCallersOwnRange(t *testing.T) {
 	}
 }
 
+func TestTheWholeResourceIsNoContinuationOfARange(t *testing.T) {
+	m := script(part(206, 4, "", errReset, "ETag", `"1"`, "Content-Range", "bytes 0-3/*"), part(200, -1, digits, io.EOF, "ETag", `"1"`))
+	got := do(httpretry.NewTransport(m, noDelay), request(t.Context(), http.MethodGet, mockURL, nil, "Range", "bytes=0-3"))
+	assert.Empty(t, got.body)
+	require.ErrorIs(t, got.err, errReset)
+}
+
 // cutter passes on a number of bytes and then calls end.
 type cutter struct {
 	http.ResponseWriter

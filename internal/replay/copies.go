@@ -98,8 +98,6 @@ func (c *copies) Err() error {
 	return c.err
 }
 
-func (c *copies) Sending() bool { return false }
-
 // Release leaves the copy in use to the base. It closes those that the base asked
 // for and passed over, as HTTP/2 does when it finds no connection for a try.
 func (c *copies) Release() {

@@ -78,8 +78,6 @@ func (b *file) Err() error {
 	return b.err
 }
 
-func (b *file) Sending() bool { return false }
-
 func (b *file) Release() { b.update(func() { b.released = true }) }
 
 func (b *file) Close() { b.update(func() { b.released, b.current.done = true, true }) }

@@ -21,9 +21,6 @@ type Body interface {
 	Rewind(clock.Interrupt) bool
 	// Err returns the body's own failure, which can pass for a network error.
 	Err() error
-	// Sending reports whether the attempt may still be waiting for bytes that
-	// the caller has yet to produce.
-	Sending() bool
 	// Release says that no attempt follows the one attached last, which may
 	// still be uploading.
 	Release()

@@ -69,7 +69,13 @@ func (s *stream) Err() error {
 	return s.fault
 }
 
-func (s *stream) Sending() bool {
+// OpenEnded reports whether b, which may be nil, is a stream of unknown length
+// that is still being sent.
+func OpenEnded(b Body) bool {
+	s, ok := b.(*stream)
+	if !ok {
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.end == nil && s.length <= 0 && !s.current.done

@@ -94,7 +94,7 @@ var errChanged = errors.New("the resource has changed")
 func (p *Position) accept(resp *http.Response) (end int64, err error) {
 	start, end, total, ok := contentRange(field(resp.Header, "Content-Range"))
 	switch code := resp.StatusCode; {
-	case code == http.StatusOK && p.next == 0:
+	case code == http.StatusOK && p.next == 0 && p.end == p.total:
 		start, end, total, ok = 0, lengthOf(resp), lengthOf(resp), true
 	case code == http.StatusRequestedRangeNotSatisfiable && p.end == unknown:
 		start, end = total, total // only the end marker was lost
