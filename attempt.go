@@ -72,6 +72,9 @@ func (c *call) sendWatched(ctx context.Context, w *watch.Watch, racing bool) {
 		c.bufferResponse()
 	}
 	c.classify(trace)
+	if c.broke != nil {
+		c.checkResumed()
+	}
 	c.account(start)
 }
 

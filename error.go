@@ -77,10 +77,16 @@ func (c *call) failure(reason Reason) error {
 		err = also(c.contextError(), err)
 	}
 	if c.broke != nil {
-		if errors.Is(err, io.EOF) {
-			err = errors.New(err.Error()) // a reader could take it for the end of the body
-		}
-		err = also(c.broke.Err, err)
+		err = also(c.broke.Err, hideEOF(err))
+	}
+	return err
+}
+
+// hideEOF keeps only the text of an error that a reader could take for the end of
+// the body.
+func hideEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errors.New(err.Error())
 	}
 	return err
 }

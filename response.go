@@ -113,14 +113,18 @@ func (t *resumer) Resume(b resume.Break) (*http.Response, int, error) {
 	c.account(clock.Now())
 	resp, err := c.retry()
 	if err != nil || resp == nil {
-		return nil, 0, also(err, b.Err)
+		return nil, 0, also(hideEOF(err), b.Err)
 	}
 	return resp, c.attempt, nil
 }
 
-// checkResumed turns a response that does not continue the broken body into an error.
+// checkResumed turns a final response that does not continue the broken body into
+// an error, whoever judged it final.
 func (c *call) checkResumed() {
 	r := &c.last
+	if r.verdict != Final || r.err != nil || r.resp == nil {
+		return
+	}
 	if r.resp.Body == nil {
 		r.resp.Body = http.NoBody
 	}

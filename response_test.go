@@ -124,6 +124,20 @@ func TestNeverASplice(t *testing.T) {
 	}
 }
 
+func TestAResumeThatAnInnerTransportGaveUpOnIsNoContinuation(t *testing.T) {
+	for name, second := range map[string]httpmock.Responder{"status": status(503), "error": fail(io.EOF)} {
+		t.Run(name, func(t *testing.T) {
+			m := script(cutAtFour("ETag", `"1"`), second)
+			inner := httpretry.NewTransport(m, noDelay, httpretry.Resume(false))
+			got := do(httpretry.NewTransport(middleware(inner), noDelay), get(t.Context()))
+			assert.Equal(t, "0123", got.body)
+			require.ErrorIs(t, got.err, errReset)
+			require.NotErrorIs(t, got.err, io.EOF)
+			assert.Equal(t, 1+4, m.calls(), "the inner one's attempts, and no more")
+		})
+	}
+}
+
 func TestOddButSoundResumes(t *testing.T) {
 	tag := []string{"ETag", `"1"`}
 	for name, answers := range map[string][]httpmock.Responder{

@@ -85,7 +85,7 @@ func RetryOnError(errs ...error) Option {
 func (c *call) classify(trace *neterr.Trace) {
 	r := &c.last
 	switch {
-	case r.settled, r.err == nil && r.resp == nil, r.err != nil && interruptOf(c.req).Fired():
+	case r.settled, r.err == nil && r.resp == nil, r.err != nil && c.interrupt().Fired():
 		r.verdict = Final
 		return
 	case r.err != nil:
@@ -100,9 +100,6 @@ func (c *call) classify(trace *neterr.Trace) {
 	}
 	if c.hooks != nil {
 		c.applyRules()
-	}
-	if c.broke != nil && r.verdict == Final && r.err == nil {
-		c.checkResumed()
 	}
 }
 
