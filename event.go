@@ -43,7 +43,7 @@ const (
 // in place for the caller. It returns at most 64 KiB, and whatever has arrived
 // after 1 s. Call it only while the classifier or hook is running.
 func (e Event) Peek(n int) []byte {
-	if n <= 0 || !canReadAhead(e.Response) {
+	if n <= 0 || !peek.CanWrap(e.Response) {
 		return nil
 	}
 	var interrupt clock.Interrupt

@@ -1,7 +1,6 @@
 package httpretry
 
 import (
-	"errors"
 	"net/http"
 	"time"
 
@@ -49,16 +48,11 @@ const (
 	drainPatience = 100 * time.Millisecond
 )
 
-// canReadAhead is false if resp has no body, or one that is a connection.
-func canReadAhead(resp *http.Response) bool {
-	return resp != nil && resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
-}
-
 // drain reads the last response into memory, where it is still whole if the call
 // gives up. It reports whether that may have taken time.
 func (c *call) drain() bool {
 	resp := c.last.resp
-	if !canReadAhead(resp) || resp.ContentLength > drainBytes || replay.InMemory(resp.Body) {
+	if !peek.CanWrap(resp) || resp.ContentLength > drainBytes || replay.InMemory(resp.Body) {
 		return false
 	}
 	spare := min(c.limits()).Sub(c.now)
@@ -71,7 +65,7 @@ func (c *call) bufferResponse() {
 	r := &c.last
 	resp := r.resp
 	switch {
-	case !canReadAhead(resp), c.broke != nil, resp.ContentLength > c.responseLimit, resume.IsStream(resp),
+	case !peek.CanWrap(resp), c.broke != nil, resp.ContentLength > c.responseLimit, resume.IsStream(resp),
 		c.req.Method == http.MethodConnect,
 		resp.ContentLength < 0 && replay.OpenEnded(c.body), // the caller may be waiting to converse
 		resp.StatusCode >= http.StatusBadRequest && statusVerdict(resp, retryafter.Parse(resp.Header)) != Final:
@@ -84,7 +78,7 @@ func (c *call) bufferResponse() {
 
 // makeResumable wraps the body of resp, the call's result, if a break in it could be resumed.
 func (c *call) makeResumable(resp *http.Response) {
-	if c.req.Method != http.MethodGet && c.req.Method != "" || !c.resumes || !canReadAhead(resp) || !resume.HasValidator(resp) {
+	if c.req.Method != http.MethodGet && c.req.Method != "" || !c.resumes || !peek.CanWrap(resp) || !resume.HasValidator(resp) {
 		return
 	}
 	if b, ok := resp.Body.(*peek.Body); ok && b.Complete() || c.maxAttempts == 1 || !c.isIdempotent() || hasBody(c.req) || isUpgrade(c.req) {
@@ -104,8 +98,8 @@ func (t *resumer) Resume(b resume.Break) (*http.Response, int, error) {
 	if err := c.begin((*Transport)(t), b.Original, b.Rest); err != nil {
 		return nil, 0, also(b.Err, err)
 	}
-	var inner *Error
-	c.last = result{err: b.Err, settled: errors.As(b.Err, &inner)}
+	c.last.err = b.Err
+	c.last.settled = gaveUpInside(&c.last)
 	if c.classify(nil); c.last.verdict == Final {
 		return nil, 0, b.Err
 	}

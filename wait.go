@@ -18,13 +18,27 @@ const (
 	maxLookAhead = 1000
 )
 
+// asked returns the wait that the server or a rule named.
+func (r *result) asked() time.Duration { return max(r.advice.Wait, r.minWait) }
+
+// namesWait is true even of a header that says zero.
+func (r *result) namesWait() bool { return r.advice.Named || r.minWait > 0 }
+
+// mayAsk returns the longest wait that a server may ask for.
+func (p *policy) mayAsk() time.Duration {
+	if p.maxElapsed > 0 {
+		return clock.Forever
+	}
+	return maxServerWait
+}
+
 // backoff returns the policy's own wait before the given retry.
 func (c *call) backoff(retry int) time.Duration {
 	r := &c.last
 	switch {
 	case c.delay != nil:
 		return max(c.delay(retry), 0)
-	case r.resp != nil && r.resp.StatusCode == http.StatusTooManyRequests && !r.advice.Named && r.minWait == 0:
+	case r.resp != nil && r.resp.StatusCode == http.StatusTooManyRequests && !r.namesWait():
 		return limitedDelay(retry)
 	}
 	return defaultDelay(retry)
@@ -47,7 +61,7 @@ func (c *call) limits() (deadline, elapsed clock.Time) {
 func (c *call) misfit(d, asked time.Duration) Reason {
 	deadline, elapsed := c.limits()
 	switch end := c.now.Add(d); {
-	case c.maxElapsed == 0 && asked > maxServerWait:
+	case asked > c.mayAsk():
 		return ReasonWait
 	case end >= elapsed && elapsed <= deadline && c.maxElapsed > 0:
 		return ReasonElapsed
@@ -60,9 +74,8 @@ func (c *call) misfit(d, asked time.Duration) Reason {
 // planWait sets c.wait to the longer of the backoff and what the server asked for.
 func (c *call) planWait() Reason {
 	r := &c.last
-	asked := max(r.advice.Wait, r.minWait)
-	c.wait = max(c.backoff(c.attempt), asked)
-	if reason := c.misfit(c.wait, asked); reason != "" {
+	c.wait = max(c.backoff(c.attempt), r.asked())
+	if reason := c.misfit(c.wait, r.asked()); reason != "" {
 		return reason
 	}
 	// Clients that were told the same time must not all return at it. Under
@@ -78,7 +91,7 @@ func (c *call) planWait() Reason {
 func (c *call) sleep() Reason {
 	until := c.now.Add(c.wait)
 	waited := c.drain()
-	if c.last.held && c.wait <= max(c.last.advice.Wait, c.last.minWait) && c.wait <= pace.MaxHold {
+	if c.last.held && c.wait <= c.last.asked() && c.wait <= pace.MaxHold {
 		until = c.now // waiting in the key's queue keeps the request's place
 	}
 	if until > c.now {
@@ -153,10 +166,7 @@ func (c *call) takeTurn() Reason {
 func (c *call) queueForTurn() Reason {
 	c.ticket.Yield() // other keys may need the host's window
 	deadline, elapsed := c.limits()
-	terms := pace.Terms{Began: c.began, Limit: min(deadline, elapsed), MaxHold: maxServerWait}
-	if c.maxElapsed > 0 {
-		terms.MaxHold = clock.Forever
-	}
+	terms := pace.Terms{Began: c.began, Limit: min(deadline, elapsed), MaxHold: c.mayAsk()}
 	ok, left := c.gate.Wait(terms, c.interrupt())
 	c.now = clock.Now()
 	switch {
@@ -186,7 +196,7 @@ func (c *call) updatePace(start clock.Time) {
 	refused := r.resp.StatusCode == http.StatusTooManyRequests || r.resp.StatusCode == http.StatusForbidden && r.verdict != Final
 	hold := max(advice.Wait, r.minWait)
 	switch {
-	case refused && !advice.Named && hold == 0:
+	case refused && !r.namesWait():
 		hold = c.backoff(c.attempt)
 	case !refused && (!advice.Exhausted || hold == 0):
 		if r.verdict == Final {

@@ -102,11 +102,8 @@ func (t *Ticket) Failed(start, now clock.Time, timedOut bool) {
 // Succeeded records that the attempt that began at start has succeeded, and
 // closes the Ticket.
 func (t *Ticket) Succeeded(start, now clock.Time) {
-	h := t.lock()
-	h.succeeded(start, now, t.retrying)
-	h.tickets--
-	h.unlock(now)
-	t.host = nil
+	t.lock().succeeded(start, now, t.retrying)
+	t.closeAndUnlock(now)
 }
 
 // Yield gives back the place in the window, if the request holds one.
@@ -119,14 +116,14 @@ func (t *Ticket) Yield() {
 // Close ends the request. Closing twice, or the zero Ticket, does nothing.
 func (t *Ticket) Close() {
 	if t.host != nil {
-		t.close()
+		t.lock()
+		t.closeAndUnlock(clock.Now())
 	}
 }
 
-func (t *Ticket) close() {
-	h := t.lock()
-	h.tickets--
-	h.unlock(clock.Now())
+func (t *Ticket) closeAndUnlock(now clock.Time) {
+	t.host.tickets--
+	t.host.unlock(now)
 	t.host = nil
 }
 

@@ -35,6 +35,12 @@ type Body struct {
 	closed  bool
 }
 
+// CanWrap is false if resp is nil, has no body, or has one that is a connection
+// and must stay writable.
+func CanWrap(resp *http.Response) bool {
+	return resp != nil && resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
+}
+
 // Wrap puts a Body in place of resp.Body, unless it is one already.
 func Wrap(resp *http.Response) *Body {
 	b, ok := resp.Body.(*Body)

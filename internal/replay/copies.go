@@ -41,14 +41,18 @@ func (c *copies) getBody() (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	if body == nil || (c.length > 0 && !mayHold(body, c.length)) {
+	if body == nil || !mayHold(body, c.length) {
 		return nil, errShort
 	}
 	return c.guard(body, c.length), nil
 }
 
-// mayHold is false for a copy that is plainly not n bytes long.
+// mayHold is false for a copy that is plainly not n bytes long, where n is a
+// request's ContentLength and so may be unknown.
 func mayHold(body io.ReadCloser, n int64) bool {
+	if n <= 0 {
+		return true
+	}
 	m := unwrap(body)
 	return body != http.NoBody && (m == nil || int64(m.Len()) == n)
 }

@@ -36,7 +36,7 @@ func FromNewRequest(req *http.Request) bool {
 // has been replaced by one of another length.
 func Copy(req *http.Request) io.ReadCloser {
 	body, _ := req.GetBody() // cannot fail
-	if req.ContentLength > 0 && !mayHold(body, req.ContentLength) {
+	if !mayHold(body, req.ContentLength) {
 		return nil
 	}
 	return body

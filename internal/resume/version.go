@@ -37,7 +37,8 @@ func Start(req *http.Request, resp *http.Response) (Position, bool) {
 	h := resp.Header
 	p := Position{etag: field(h, "Etag"), modified: field(h, "Last-Modified"), encoding: encodingOf(h)}
 	switch {
-	case resp.Uncompressed, // offsets would count bytes that the server never sent
+	case resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent,
+		resp.Uncompressed,     // offsets would count bytes that the server never sent
 		len(resp.Trailer) > 0, // they would be lost
 		IsStream(resp),
 		strings.EqualFold(field(h, "Accept-Ranges"), "none"),
@@ -47,14 +48,12 @@ func Start(req *http.Request, resp *http.Response) (Position, bool) {
 	case resp.StatusCode == http.StatusOK:
 		p.end, p.total = lengthOf(resp), lengthOf(resp)
 		return p, true
-	case resp.StatusCode == http.StatusPartialContent:
-		asked := req.Header["Range"]
-		var ok bool
-		p.next, p.end, p.total, ok = contentRange(field(h, "Content-Range"))
-		return p, ok && p.end > p.next && len(asked) == 1 && !strings.Contains(asked[0], ",") &&
-			(lengthOf(resp) == unknown || lengthOf(resp) == p.end-p.next)
 	}
-	return p, false
+	asked := req.Header["Range"]
+	var ok bool
+	p.next, p.end, p.total, ok = contentRange(field(h, "Content-Range"))
+	return p, ok && p.end > p.next && len(asked) == 1 && !strings.Contains(asked[0], ",") &&
+		(lengthOf(resp) == unknown || lengthOf(resp) == p.end-p.next)
 }
 
 // trustworthy reports whether equal validators mean equal bytes (RFC 9110, section 8.8).

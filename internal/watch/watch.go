@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/httpretry/httpretry/internal/peek"
 )
 
 // Timeout is the error for a server that stayed silent.
@@ -82,9 +84,8 @@ func (w *Watch) Headers(resp *http.Response, err error, stall time.Duration) (*h
 		}
 		return nil, &Timeout{after: w.limit, Shared: errors.Is(err, context.Canceled)}
 	}
-	// An upgraded connection no longer depends on the context, and its body
-	// must stay writable.
-	if err != nil || resp == nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+	// An upgraded connection no longer depends on the context.
+	if err != nil || !peek.CanWrap(resp) {
 		w.cancel(nil)
 		return resp, err
 	}
