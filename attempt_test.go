@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 // repeatsThrough counts the calls to base, for a stream body so that net/http
@@ -276,10 +277,6 @@ func TestEachAttemptIsSignedAfresh(t *testing.T) {
 	assert.Equal(t, []int{1, 2, 3}, numbers)
 }
 
-func middleware(next http.RoundTripper) http.RoundTripper {
-	return roundTripper(func(r *http.Request) (*http.Response, error) { return next.RoundTrip(r.Clone(r.Context())) })
-}
-
 func TestWrappingTwiceDoesNotMultiply(t *testing.T) {
 	for name, c := range map[string]struct {
 		mock *mock
@@ -287,10 +284,10 @@ func TestWrappingTwiceDoesNotMultiply(t *testing.T) {
 		want int
 	}{
 		"directly":                {script(status(503)), func(rt http.RoundTripper) http.RoundTripper { return rt }, 2},
-		"status, with middleware": {script(status(503)), middleware, 3},
-		"error, with middleware":  {script(fail(errReset)), middleware, 3},
+		"status, with middleware": {script(status(503)), testkit.Clone, 3},
+		"error, with middleware":  {script(fail(errReset)), testkit.Clone, 3},
 		"three deep": {script(status(503)), func(rt http.RoundTripper) http.RoundTripper {
-			return middleware(httpretry.NewTransport(middleware(rt)))
+			return testkit.Clone(httpretry.NewTransport(testkit.Clone(rt)))
 		}, 3},
 	} {
 		var seen events

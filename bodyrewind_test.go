@@ -224,10 +224,10 @@ func TestOnlyAPlainFileIsReadAgain(t *testing.T) {
 
 func TestABodyThatCannotBeReplayedGivesTheFirstResult(t *testing.T) {
 	getBody := func(body io.ReadCloser, err error) func(*testing.T, *http.Request) httpretry.Option {
-		return func(_ *testing.T, req *http.Request) (none httpretry.Option) {
-			req.Body, req.ContentLength = io.NopCloser(strings.NewReader("abcdef")), 6
+		return func(_ *testing.T, req *http.Request) httpretry.Option {
+			req.Body, req.ContentLength = streamOf("abcdef"), 6
 			req.GetBody = func() (io.ReadCloser, error) { return body, err }
-			return none
+			return httpretry.BufferLimit(0)
 		}
 	}
 	streamed := func(length, limit int64) func(*testing.T, *http.Request) httpretry.Option {
@@ -239,17 +239,14 @@ func TestABodyThatCannotBeReplayedGivesTheFirstResult(t *testing.T) {
 	for name, setUp := range map[string]func(*testing.T, *http.Request) httpretry.Option{
 		"GetBody fails":         getBody(nil, io.ErrClosedPipe),
 		"GetBody is stale":      getBody(io.NopCloser(strings.NewReader("abc")), nil),
+		"GetBody gives others":  getBody(streamOf("abcdeX"), nil),
+		"GetBody gives more":    getBody(streamOf("abcdefg"), nil),
 		"GetBody gives nothing": getBody(http.NoBody, nil),
 		"past the limit":        streamed(0, 5),
 		"known to be past it":   streamed(6, 5),
 		"limit of 0":            streamed(0, 0),
 		"shorter than declared": streamed(7, kib),
 		"longer than declared":  streamed(5, kib),
-		"body replaced after NewRequest": func(t *testing.T, req *http.Request) (none httpretry.Option) {
-			*req = *request(t.Context(), http.MethodPut, mockURL, strings.NewReader("the original"))
-			req.Body, req.ContentLength = io.NopCloser(strings.NewReader("abcdef")), 6
-			return none
-		},
 		"file changes": func(t *testing.T, req *http.Request) httpretry.Option {
 			f := tempFile(t, "abcdef")
 			req.Body = f
@@ -283,10 +280,17 @@ func TestARetryNeverCompletesWithOtherBytes(t *testing.T) {
 		assert.Equal(t, []string{"abcdef"}, m.bodies)
 	})
 	t.Run("a copy ends early", func(t *testing.T) {
-		m, req := script(status(503), ok), request(t.Context(), http.MethodPut, mockURL, strings.NewReader("abcdef"))
-		req.GetBody = func() (io.ReadCloser, error) { return streamOf("abc"), nil }
-		require.ErrorContains(t, do(httpretry.NewTransport(m, noDelay), req).err, "before its ContentLength")
-		assert.Equal(t, []string{"abcdef"}, m.bodies)
+		m, req := script(ok), request(t.Context(), http.MethodPut, mockURL, streamOf("abcdef"))
+		req.ContentLength, req.GetBody = 6, func() (io.ReadCloser, error) { return streamOf("abc"), nil }
+		base := roundTripper(func(r *http.Request) (*http.Response, error) {
+			if httpretry.AttemptOf(r) > 1 {
+				return m.RoundTrip(r)
+			}
+			_, _ = r.Body.Read(make([]byte, 2))
+			return status(503)(r)
+		})
+		require.ErrorContains(t, do(httpretry.NewTransport(base, noDelay, httpretry.BufferLimit(0)), req).err, "before its ContentLength")
+		assert.Empty(t, m.bodies)
 	})
 }
 
@@ -327,8 +331,9 @@ func TestASharedCursorIsNotRewoundUnderARead(t *testing.T) {
 					return withBody(200, checksumOf(r.Body))(r)
 				}
 				oldRead.Go(func() { _, _ = r.Body.Read(make([]byte, 1)) })
+				synctest.Wait()
 				return status(503)(r)
-			})), req))
+			}), httpretry.BufferLimit(0)), req))
 		})
 	}
 }
@@ -493,7 +498,7 @@ func TestRecordingsShareOneCap(t *testing.T) {
 			var uploads sync.WaitGroup
 			for range 18 {
 				uploads.Go(func() {
-					if do(rt, request(t.Context(), http.MethodPut, mockURL, io.NopCloser(bytes.NewReader(payload)))).status == 200 {
+					if do(rt, request(t.Context(), http.MethodPut, mockURL, &stream{Reader: bytes.NewReader(payload)})).status == 200 {
 						saved.Add(1)
 					}
 				})

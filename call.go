@@ -1,153 +1,142 @@
 package httpretry
 
 import (
-	"crypto/tls"
-	"io"
 	"net/http"
 	"time"
 
-	"github.com/httpretry/httpretry/internal/budget"
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
-	"github.com/httpretry/httpretry/internal/pace"
-	"github.com/httpretry/httpretry/internal/replay"
-	"github.com/httpretry/httpretry/internal/resume"
-	"github.com/httpretry/httpretry/internal/table"
 )
 
-// call is the state of one RoundTrip, or of the attempts after one break in a
-// response body. It stays on the stack.
+// call is one request on its way to a final result. A driver makes it, runs it, and
+// turns what comes of it into a response or an error. It stays on the driver's stack.
 type call struct {
-	policy
-	t     *Transport
-	req   *http.Request
-	scope *scope // from req's context, or nil
-	host  table.Key
-
-	body   replay.Body   // nil if req's body needs no care
-	spare  io.ReadCloser // otherwise, its copy for the next retry
-	ticket budget.Ticket
-	gate   pace.Gate
-	broke  *resume.Break // set while resuming
-
-	began    clock.Time
-	now      clock.Time // the last reading of the clock
-	schedule clock.Time // when the delays alone would run out; zero until needed
-
-	attempt int
-	last    result
-	wait    time.Duration // the one before the next attempt
+	policy   policy // read-only
+	exchange exchange
+	pass     admission.Pass
 }
 
-// retry is the retry loop. It starts with the result of one attempt in c.last.
-func (c *call) retry() (*http.Response, error) {
-	defer c.ticket.Close()
-	for c.last.verdict != Final {
-		if reason := c.prepareRetry(); reason != "" {
-			return c.giveUp(reason)
+// stop says why a call made no further attempt. It is zero if the result is final.
+type stop struct {
+	reason Reason
+	wait   time.Duration // the one that did not fit
+}
+
+// run is the retry loop. It goes on from last, which is zero before the first attempt,
+// and leaves there the latest result. A response stays whole until the next attempt
+// is sure to be made.
+func (c *call) run(last *result) stop {
+	for {
+		retry := last.failed()
+		if retry {
+			if s := c.backOff(last); s.reason != "" {
+				return s
+			}
 		}
-		c.last.discard()
-		c.send()
+		next, s := c.admit(last)
+		if s.reason != "" {
+			return s
+		}
+		// This comes last, since it cuts off an upload that the response may depend on.
+		if retry && !c.exchange.body.Rewind(c.exchange.interrupt()) {
+			return c.exchange.unlessCanceled(stop{reason: ReasonBody})
+		}
+		last.discard()
+		if mayHedge(&c.policy, &c.exchange, next) {
+			sendHedged(c, next, last)
+		} else {
+			next.prepare(&c.policy, &c.exchange)
+			next.send(&c.policy, &c.exchange, last)
+			c.judge(last)
+		}
+		if !last.failed() {
+			return stop{}
+		}
 	}
-	if c.last.err != nil && c.attempt > 1 && !c.last.settled {
-		return c.giveUp(c.finalReason())
-	}
-	return c.deliver(false)
 }
 
-// prepareRetry does all that must come before another attempt, or says why there
-// is none. The last result stays whole throughout.
-func (c *call) prepareRetry() Reason {
+// backOff decides whether the failure in last gets a retry, and waits for it.
+func (c *call) backOff(last *result) stop {
+	p, x := &c.policy, &c.exchange
 	switch {
-	case c.attempt >= c.maxAttempts:
-		return ReasonAttempts
-	case !c.last.harmless && !c.isIdempotent():
-		return ReasonUnsafe
-	case c.body != nil && !c.body.CanRewind():
-		return ReasonBody
-	case c.interrupt().Fired():
-		return ReasonCanceled
+	case last.number >= p.maxAttempts:
+		return stop{reason: ReasonAttempts}
+	case !last.harmless && !x.idempotent:
+		return stop{reason: ReasonUnsafe}
+	case !x.body.CanRewind():
+		return stop{reason: ReasonBody}
+	case x.interrupt().Fired():
+		return stop{reason: ReasonCanceled}
 	}
-	if reason := c.planWait(); reason != "" {
-		return reason
+	now, limits := clock.Now(), limitsOf(p, x)
+	// Under Pace, waiting in the key's queue keeps the request's place.
+	inQueue := c.pass.Holds(last.asked())
+	wait, reason := planWait(p, last, limits, now, inQueue)
+	if reason != "" {
+		return stop{reason, wait}
 	}
-	c.reportRetry()
-	if reason := c.sleep(); reason != "" {
-		return reason
+	observeRetry(p, x, last, wait)
+	drain(last.resp, limits.first().Sub(now), x.interrupt())
+	if wait > 0 && (!inQueue || wait > last.asked()) {
+		x.interrupt().Wait(now.Add(wait), nil)
 	}
-	if reason := c.admit(); reason != "" {
-		return reason
+	if p.maxElapsed > 0 && clock.Now() >= limits.cutoff { // a hook was slow
+		return x.unlessCanceled(stop{reason: ReasonElapsed})
 	}
-	if reason := c.takeTurn(); reason != "" {
-		return reason
-	}
-	return c.rewind()
+	return x.unlessCanceled(stop{})
 }
 
-// begin sets c up to send req, under the policy for the caller's original request.
-func (c *call) begin(t *Transport, original, req *http.Request) error {
-	c.t, c.req, c.policy = t, req, t.fixed
-	c.scope = scopeOf(req.Context())
-	if c.scope != nil || len(t.dynamic) > 0 {
-		c.applyLayers(original)
+// admit waits until the budget and Pace allow the attempt after last, and returns it.
+func (c *call) admit(last *result) (attempt, stop) {
+	p, x := &c.policy, &c.exchange
+	next := last.successor(x.began)
+	next.troubled = !x.native && (next.retry || c.pass.Troubled())
+	if c.pass.TryAdmit(next.retry, next.start) {
+		return next, stop{}
 	}
-	c.host = table.KeyOf(req.URL.Host)
-	c.began = clock.Now()
-	c.now = c.began
-	if c.paceKey != nil && c.invalid == nil {
-		c.gate = t.pacer.Gate(c.paceKey(original), c.now)
+	limits := limitsOf(p, x)
+	answer, left := c.pass.Wait(termsOf(p, x, last, limits), x.interrupt())
+	next.start = clock.Now()
+	var s stop
+	switch answer {
+	case admission.Admitted:
+	case admission.HostFailing:
+		s = stop{reason: ReasonBudget}
+	case admission.LimitClosed:
+		s = stop{limits.passedBy(left), left}
 	}
-	return c.invalid
+	return next, x.unlessCanceled(s)
 }
 
-// deliver hands the last result to the caller.
-func (c *call) deliver(gaveUp bool) (*http.Response, error) {
-	if c.body != nil {
-		c.releaseBody()
-	}
-	if c.last.err == nil && c.last.resp != nil && (c.last.sent != c.req || gaveUp) {
-		c.label(gaveUp)
-	}
-	return c.last.resp, c.last.err
-}
-
-// giveUp ends a call that did not get the answer it wanted.
-func (c *call) giveUp(reason Reason) (*http.Response, error) {
-	c.ticket.Close()
-	if reason == ReasonCanceled {
-		c.wait = 0
-	}
-	if c.attempt == 0 {
-		c.abandonBody()
-		if reason != ReasonCanceled {
-			c.last.err = rateLimited(c.wait)
+// judge gives r its verdict, and tells admission.
+func (c *call) judge(r *result) {
+	p, x := &c.policy, &c.exchange
+	r.judgement = classify(p, x, r)
+	if x.check != nil && r.verdict == Final && r.resp != nil && r.err == nil {
+		r.err = x.check(r.resp)
+		if r.err != nil {
+			r.discard()
+			r.judgement = classify(p, x, r)
 		}
 	}
-	c.reportGiveUp(reason)
-	if err := c.failure(reason); err != nil {
-		c.last.discard()
-		// http.Client finds a scheme mismatch by a plain type assertion.
-		_, mismatch := err.(tls.RecordHeaderError) //nolint:errorlint // as in net/http
-		if !mismatch && (c.attempt != 1 || reason == ReasonCanceled) {
-			c.last.err = c.newError(reason, err)
-		}
-	}
-	return c.deliver(c.maxAttempts > 1)
+	c.pass.Report(outcomeOf(p, r, c.pass.Paced()))
 }
 
-func (c *call) finalReason() Reason {
-	switch {
-	case c.interrupt().Fired():
-		return ReasonCanceled
-	case c.body != nil && c.body.Err() != nil:
-		return ReasonBody
+// open sets the call up to send req under c.policy. Pace's key comes from original,
+// the caller's request.
+func (c *call) open(core *core, original, req *http.Request) {
+	p, x := &c.policy, &c.exchange
+	x.open(p, core, req)
+	c.pass = core.admission.Open(req.URL.Host, req.URL.Path, p.budgeted)
+	if p.paceKey != nil {
+		c.pass.Pace(p.paceKey(original), x.began)
 	}
-	return ReasonFinal
 }
 
-// interrupt watches Request.Cancel too, since Client.Timeout may close it before
-// the context ends.
-func (c *call) interrupt() clock.Interrupt { return interruptOf(c.req) }
-
-func interruptOf(req *http.Request) clock.Interrupt {
-	return clock.Interrupt{Done: req.Context().Done(), Cancel: req.Cancel} //nolint:staticcheck // see interrupt
+// close must follow open on every exit, a panic included. It disposes of last and of
+// the request body, unless the driver has handed them over.
+func (c *call) close(last *result) {
+	c.pass.Close()
+	defer c.exchange.close()
+	last.discard()
 }

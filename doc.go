@@ -9,13 +9,13 @@
 // # What is retried
 //
 // Any request is retried if it was never sent (the dial, DNS or the TLS handshake
-// failed, or HTTP/2 refused the stream) or if the server refused it: 408, 425,
-// 429, 529, a 503 with Retry-After, or a 403 with Retry-After or an exhausted rate
-// limit.
+// failed, or HTTP/2 refused the stream) or if the server refused it: 425, 529,
+// a limiter's 429, a 503 with Retry-After, or a 403 with Retry-After or an exhausted
+// rate limit.
 //
-// Only an idempotent request is retried if it may have taken effect: after 500,
-// 502, 504, 520 to 524, any other 503, a timeout or a broken connection. So a POST
-// is not, unless it has an Idempotency-Key; see [Idempotent] and [IdempotencyKey].
+// Only an idempotent request is retried if it may have taken effect: after 408,
+// 500, 502, 504, 520 to 524, any other 429 or 503, a timeout or a broken connection.
+// So a POST is not, unless it has an Idempotency-Key; see [Idempotent] and [IdempotencyKey].
 //
 // Everything else goes to the caller: other statuses, certificate errors, unknown
 // hosts, unknown errors and cancellation. [RetryOnStatus], [StopOnStatus],

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"strings"
 	"time"
@@ -48,13 +47,30 @@ func (e *Error) Timeout() bool {
 	return neterr.IsTimeout(e.Err) && !errors.Is(e.Err, context.Canceled)
 }
 
-// plainError is a message of our own, with no text from the request or the server.
-type plainError string
+// Temporary reports the same as Timeout. It makes an Error a [net.Error].
+func (e *Error) Temporary() bool { return e.Timeout() }
 
-func (e plainError) Error() string { return string(e) }
+func newError(x *exchange, attempts int, s stop, err error) *Error {
+	e := &Error{Attempts: attempts, Reason: s.reason, Wait: s.wait, Err: err}
+	if text := redact(err.Error(), x.saved.URL()); text != err.Error() {
+		e.cause = text
+	}
+	return e
+}
 
-// also returns an error that matches both.
-func also(err, other error) error {
+// notSent is the error of a request that Pace held back.
+type notSent struct {
+	wait time.Duration
+	from time.Time
+}
+
+func (e notSent) Error() string {
+	return fmt.Sprintf("not sent: the rate limit resets in %v, at %s",
+		e.wait.Round(time.Millisecond), e.from.Add(e.wait).UTC().Format(time.RFC3339))
+}
+
+// matchingBoth returns an error that errors.Is matches with each of the two.
+func matchingBoth(err, other error) error {
 	switch {
 	case other == nil || errors.Is(err, other):
 		return err
@@ -64,56 +80,15 @@ func also(err, other error) error {
 	return fmt.Errorf("%w: %w", err, other)
 }
 
-// failure returns the last result as an error, if it can be given as one.
-func (c *call) failure(reason Reason) error {
-	err := c.last.err
-	if err == nil && c.last.resp != nil {
-		if reason != ReasonCanceled && c.broke == nil {
-			return nil // the caller gets the response
-		}
-		err = fmt.Errorf("status %d", c.last.resp.StatusCode)
-	}
-	if reason == ReasonCanceled {
-		err = also(c.contextError(), err)
-	}
-	if c.broke != nil {
-		err = also(c.broke.Err, hideEOF(err))
-	}
-	return err
-}
-
-// hideEOF keeps only the text of an error that a reader could take for the end of
-// the body.
-func hideEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return errors.New(err.Error())
-	}
-	return err
-}
-
-// contextError says why the caller interrupted.
-func (c *call) contextError() error {
-	ctx := c.req.Context()
+// contextError says why the caller interrupted, which Request.Cancel may do before ctx ends.
+func contextError(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
-		return also(err, context.Cause(ctx))
+		return matchingBoth(err, context.Cause(ctx))
 	}
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
 		return context.DeadlineExceeded
 	}
 	return context.Canceled
-}
-
-func rateLimited(wait time.Duration) error {
-	return plainError(fmt.Sprintf("not sent: the rate limit resets in %v, at %s",
-		wait.Round(time.Millisecond), time.Now().Add(wait).UTC().Format(time.RFC3339)))
-}
-
-func (c *call) newError(reason Reason, err error) *Error {
-	e := &Error{Attempts: c.attempt, Reason: reason, Wait: c.wait, Err: err}
-	if text := redact(err.Error(), c.req.URL); text != err.Error() {
-		e.cause = text
-	}
-	return e
 }
 
 // redact removes the parts of u that carry secrets from the text of an error, in

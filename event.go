@@ -2,13 +2,10 @@ package httpretry
 
 import (
 	"bytes"
-	"cmp"
-	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/clock"
-	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/peek"
 )
 
@@ -16,7 +13,7 @@ import (
 // must not change the request or read the response body.
 type Event struct {
 	// Request is the caller's request, with its idempotency key if one was
-	// added. For a resume it is the range request.
+	// added. For a resume it is the request for the rest.
 	Request *http.Request
 	// Response is nil if there is none.
 	Response *http.Response
@@ -48,7 +45,7 @@ func (e Event) Peek(n int) []byte {
 	}
 	var interrupt clock.Interrupt
 	if e.Request != nil {
-		interrupt = interruptOf(e.Request)
+		interrupt = clock.Interrupt{Done: e.Request.Context().Done(), Cancel: e.Request.Cancel} //nolint:staticcheck // http.Client still uses it
 	}
 	return bytes.Clone(peek.Wrap(e.Response).Ahead(min(n, peekBytes), peekPatience, interrupt))
 }
@@ -69,98 +66,9 @@ const (
 	ReasonFinal    Reason = "final"         // a retry failed with an error that is not worth retrying
 )
 
-// Attempts returns how many attempts it took to get resp, or 0 if resp is nil.
-// Hedges count; resumes and earlier redirect hops do not.
-func Attempts(resp *http.Response) int {
-	if resp == nil {
-		return 0
-	}
-	return AttemptOf(resp.Request)
-}
-
-// AttemptOf returns the number of the attempt that req is, from 1. It is for
-// middleware inside the base, such as signing and tracing.
-func AttemptOf(req *http.Request) int {
-	if req != nil {
-		if s := scopeOf(req.Context()); s.inAttempt() {
-			return s.attempt
-		}
-	}
-	return 1
-}
-
-func (c *call) event(reason Reason) Event {
+func eventOf(x *exchange, r *result, s stop) Event {
 	return Event{
-		Request: c.req, Response: c.last.resp, Err: c.last.err,
-		Attempt: c.attempt, Elapsed: clock.Now().Sub(c.began), Wait: c.wait, Reason: reason, Resuming: c.broke != nil,
+		Request: x.req, Response: r.resp, Err: r.err, Attempt: r.number,
+		Elapsed: clock.Now().Sub(x.began), Wait: s.wait, Reason: s.reason, Resuming: x.resuming(),
 	}
 }
-
-func (c *call) reportRetry() {
-	if logger := c.log(); logger.Enabled(c.req.Context(), slog.LevelDebug) {
-		c.event("").log(logger, slog.LevelDebug, "httpretry: retrying")
-	}
-	if c.hooks != nil {
-		c.hooks.notify(c.event(""))
-	}
-}
-
-// remedies name the option that would have allowed a retry.
-var remedies = map[Reason]string{
-	ReasonUnsafe: "the request may have taken effect; if a repeat is safe, use httpretry.Idempotent(true) or httpretry.IdempotencyKey",
-	ReasonBody:   "the body cannot be sent again; set Request.GetBody, raise httpretry.BufferLimit or use httpretry.SpillToDisk",
-	ReasonWait:   "to wait this long, set httpretry.MaxElapsed",
-}
-
-func (c *call) reportGiveUp(reason Reason) {
-	e := c.event(reason)
-	logger := c.log()
-	if reason != ReasonCanceled && c.maxAttempts > 1 && logger.Enabled(c.req.Context(), slog.LevelWarn) {
-		e.log(logger, slog.LevelWarn, "httpretry: giving up")
-	}
-	c.hooks.notify(e)
-}
-
-// notify calls the hooks for e, oldest first.
-func (h *hook) notify(e Event) {
-	if h == nil {
-		return
-	}
-	h.older.notify(e)
-	f := h.onRetry
-	if e.Reason != "" {
-		f = h.onGiveUp
-	}
-	if f != nil {
-		f(e)
-	}
-}
-
-func (p *policy) log() *slog.Logger { return cmp.Or(p.logger, slog.Default()) }
-
-// log leaves out the text of errors, which may quote the URL or the server.
-func (e Event) log(logger *slog.Logger, level slog.Level, msg string) {
-	attrs := append(make([]slog.Attr, 0, 8),
-		slog.String("method", methodOf(e.Request)), slog.String("host", e.Request.URL.Host),
-		slog.Int("attempt", e.Attempt), slog.Duration("elapsed", e.Elapsed))
-	if e.Response != nil {
-		attrs = append(attrs, slog.Int("status", e.Response.StatusCode))
-	} else if own, ok := e.Err.(plainError); ok { //nolint:errorlint // a wrapper could add text
-		attrs = append(attrs, slog.String("error", string(own)))
-	} else {
-		_, what := neterr.Classify(e.Err)
-		attrs = append(attrs, slog.String("error", what))
-	}
-	if e.Wait > 0 {
-		attrs = append(attrs, slog.Duration("wait", e.Wait))
-	}
-	if e.Reason != "" {
-		attrs = append(attrs, slog.String("reason", string(e.Reason)))
-	}
-	if remedy := remedies[e.Reason]; remedy != "" {
-		attrs = append(attrs, slog.String("hint", remedy))
-	}
-	logger.LogAttrs(e.Request.Context(), level, msg, attrs...)
-}
-
-func methodOf(req *http.Request) string { return cmp.Or(req.Method, http.MethodGet) }

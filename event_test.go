@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -57,6 +58,7 @@ func TestErrors(t *testing.T) {
 		require.EqualError(t, got, c.text)
 		require.ErrorIs(t, err, c.last)
 		assert.Equal(t, os.IsTimeout(c.last), os.IsTimeout(err))
+		assert.Implements(t, (*net.Error)(nil), got)
 	}
 }
 

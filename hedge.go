@@ -1,14 +1,13 @@
 package httpretry
 
 import (
-	"context"
 	"fmt"
 	"net/http"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/clock"
-	"github.com/httpretry/httpretry/internal/hedge"
+	"github.com/httpretry/httpretry/internal/relay"
 	"github.com/httpretry/httpretry/internal/watch"
 )
 
@@ -20,7 +19,7 @@ import (
 // counts as an attempt. It is skipped, never queued, while the host is failing or
 // rate limited, and when hedges would add more than a tenth to the load.
 func Hedge(after time.Duration) Option {
-	return nonNegative("Hedge", after, func(p policy) policy { p.hedgeAfter, p.hedgeQuantile = after, 0; return p })
+	return nonNegative("Hedge", after, func(s settings) settings { s.hedgeAfter, s.hedgeQuantile = after, 0; return s })
 }
 
 // HedgeQuantile is like [Hedge], with the delay learned per host: the time within
@@ -30,114 +29,186 @@ func HedgeQuantile(q float64) Option {
 	if !(q >= 0 && q <= 1) { // NaN included
 		return invalid(fmt.Sprintf("HedgeQuantile(%v)", q), "must be from 0 to 1")
 	}
-	return set(func(p policy) policy { p.hedgeAfter, p.hedgeQuantile = 0, q; return p })
+	return set(func(s settings) settings { s.hedgeAfter, s.hedgeQuantile = 0, q; return s })
 }
 
-func (p *policy) hedges() bool { return p.hedgeAfter > 0 || p.hedgeQuantile > 0 }
-
-// sendFirst makes the first attempt, with a hedge if one is wanted.
-func (c *call) sendFirst() {
-	if !c.hedges() || !c.canHedge() {
-		c.send()
-		return
+// mayHedge reports whether a may get a hedge.
+func mayHedge(p *policy, x *exchange, a attempt) bool {
+	if p.hedgeAfter == 0 && p.hedgeQuantile == 0 || a.number > 1 {
+		return false
 	}
-	start := c.now
-	host := c.t.hedger.Begin(c.host, start)
-	delay := c.hedgeAfter
-	if c.hedgeQuantile > 0 {
-		delay = host.Quantile(c.hedgeQuantile)
-	}
-	if delay > 0 {
-		c.race(host, delay)
-	} else {
-		c.send()
-	}
-	if c.hedgeQuantile > 0 && c.last.acceptable() {
-		// If the hedge won, the first attempt would have taken at least this long.
-		host.Observe(clock.Now().Sub(start))
-	}
-}
-
-func (c *call) canHedge() bool {
-	switch c.req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions:
-		return c.maxAttempts > 1 && c.isIdempotent() && !hasBody(c.req) && !isUpgrade(c.req) && (c.scope == nil || !c.scope.racing)
+	switch x.saved.Method() {
+	case http.MethodGet, http.MethodHead, http.MethodOptions:
+		return p.maxAttempts > 1 && x.idempotent && !x.saved.HasBody() && !isUpgrade(x) && (x.scope == nil || !x.scope.racing)
 	}
 	return false
 }
 
-func (r *result) acceptable() bool { return r.verdict == Final && r.err == nil && !r.settled }
-
-// The states of a race.
-const (
-	firstAlone int32 = iota
-	bothRunning
-	firstWon
-	hedgeWon
-)
+// sendHedged makes the first attempt of c, and a hedge if that is slow. It leaves the
+// better result, judged, in last.
+func sendHedged(c *call, first attempt, last *result) {
+	p, x := &c.policy, &c.exchange
+	c.pass.EarnHedge(first.start)
+	delay := p.hedgeAfter
+	if p.hedgeQuantile > 0 {
+		delay = c.pass.Quantile(p.hedgeQuantile)
+	}
+	first.racing = delay > 0
+	first.prepare(p, x)
+	if first.racing {
+		r := &race{call: call{policy: *p, exchange: *x, pass: c.pass.Fork()}, first: first.watch}
+		r.run(c, first, delay, last)
+	} else {
+		first.send(p, x, last)
+		c.judge(last)
+	}
+	if p.hedgeQuantile > 0 && last.acceptable() {
+		// If the hedge won, the first attempt would have taken at least this long.
+		c.pass.Observe(clock.Now().Sub(first.start))
+	}
+}
 
 // race is the meeting of a first attempt, which runs on the caller's goroutine,
 // and its hedge, which runs on a timer's.
+//
+// The hedge may outlast the call, if the base is slow to heed its context. So it has
+// a request of its own, and it runs the caller's code only while judging is held.
 type race struct {
-	t     *Transport
-	req   *http.Request
-	began clock.Time
-	host  *hedge.Host
-	first *watch.Watch
-	state atomic.Int32
+	call    call // the hedge's
+	first   *watch.Watch
+	judging sync.WaitGroup
 
-	// The rest is set before state leaves firstAlone.
-	hedge *call
-	extra *watch.Watch
-	done  chan struct{} // closed when the hedge has its result
+	mu       sync.Mutex
+	over     bool    // the hedge is no longer wanted
+	hedge    *runner // nil until it starts
+	hedgeWon bool
 }
 
-func (c *call) race(host *hedge.Host, delay time.Duration) {
-	first, ctx := watch.Start(c.req.Context(), c.attemptTimeout)
-	r := &race{t: c.t, req: c.req, began: c.began, host: host, first: first}
+// runner is a hedge that has started.
+type runner struct {
+	attempt attempt
+	done    chan struct{}
+	// These belong to the hedge's goroutine until it has set finished, under the race's lock.
+	result   result
+	panicked *relay.Panic
+	finished bool
+}
+
+func (r *race) run(c *call, first attempt, delay time.Duration, last *result) {
 	timer := time.AfterFunc(delay, r.runHedge)
-	c.sendWatched(ctx, first, true)
+	defer r.end()
+	first.send(&c.policy, &c.exchange, last)
 	timer.Stop()
-	if r.state.CompareAndSwap(firstAlone, firstWon) {
+	if !r.won() { // rules do not see the loser's cancellation
+		c.judge(last)
+	}
+	hedge := r.settle(last.acceptable())
+	if hedge == nil {
 		return
 	}
-	c.attempt++
-	if c.last.acceptable() && r.state.CompareAndSwap(bothRunning, firstWon) {
-		r.extra.Abandon()
-		go func() {
-			<-r.done
-			r.hedge.last.discard()
-		}()
-		return
+	await := r.won()
+	if !await && !last.acceptable() {
+		// A failure that keeps its connection could keep the hedge from getting one.
+		await = drain(last.resp, clock.Forever, c.exchange.interrupt())
 	}
-	<-r.done
-	c.now = clock.Now()
-	// Of two failures, a response tells the caller more than an error.
-	if other := r.hedge.last; r.state.Load() == hedgeWon || c.last.resp == nil && other.resp != nil {
-		c.last, r.hedge.last = other, c.last
+	if await {
+		<-hedge.done
+		// Of two failures, a response tells the caller more than an error.
+		if r.won() || last.resp == nil && hedge.result.resp != nil {
+			*last, hedge.result = hedge.result, *last
+		}
 	}
-	r.hedge.last.discard()
+	last.number = hedge.attempt.number
+}
+
+// won reports whether the hedge has won.
+func (r *race) won() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.hedgeWon
+}
+
+// settle records that the first attempt has ended, and returns the hedge if there is one.
+func (r *race) settle(acceptable bool) *runner {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.over = r.hedge == nil || acceptable && !r.hedgeWon
+	return r.hedge
+}
+
+// end disposes of the loser, or leaves that to its goroutine, and raises its panic.
+func (r *race) end() {
+	r.mu.Lock()
+	r.over = true
+	hedge := r.hedge
+	finished := hedge != nil && hedge.finished
+	r.mu.Unlock()
+	switch {
+	case finished:
+		hedge.result.discard()
+		hedge.panicked.Raise()
+	case hedge != nil:
+		hedge.attempt.watch.Abandon()
+		r.judging.Wait()
+	}
 }
 
 func (r *race) runHedge() {
-	c := &call{attempt: 1}
-	err := c.begin(r.t, r.req, r.req)
-	c.began, r.hedge = r.began, c
-	if err != nil || c.interrupt().Fired() || c.misfit(0, 0) != "" || c.t.budget.Failing(c.host) ||
-		c.gate.IsSet() && !c.gate.TryPass(c.now) || !c.t.hedger.Spend(r.host) {
+	hedge := r.startHedge()
+	if hedge == nil {
 		return
 	}
-	var ctx context.Context
-	r.extra, ctx = watch.Start(c.req.Context(), c.attemptTimeout)
-	r.done = make(chan struct{})
-	defer close(r.done)
-	if !r.state.CompareAndSwap(firstAlone, bothRunning) {
-		r.extra.Abandon()
-		return
+	c := &r.call
+	defer r.finish(hedge)
+	hedge.panicked = relay.Catch(func() {
+		hedge.attempt.send(&c.policy, &c.exchange, &hedge.result)
+		if !r.startJudging() {
+			return
+		}
+		defer r.judging.Done()
+		c.judge(&hedge.result)
+		if !hedge.result.acceptable() {
+			drain(hedge.result.resp, clock.Forever, c.exchange.interrupt())
+		}
+	})
+}
+
+func (r *race) startHedge() *runner {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p, x, now := &r.call.policy, &r.call.exchange, clock.Now()
+	if r.over || x.interrupt().Fired() || now >= limitsOf(p, x).first() || !r.call.pass.TryHedge(now) {
+		return nil
 	}
-	c.sendWatched(ctx, r.extra, true)
-	c.ticket.Close()
-	if c.last.acceptable() && r.state.CompareAndSwap(bothRunning, hedgeWon) {
+	r.hedge = &runner{attempt: attempt{number: 2, start: now, racing: true}, done: make(chan struct{})}
+	r.hedge.attempt.prepare(p, x)
+	return r.hedge
+}
+
+func (r *race) startJudging() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.over {
+		r.judging.Add(1)
+	}
+	return !r.over
+}
+
+// finish hands the hedge's result, or its panic, to the call if that still wants it.
+func (r *race) finish(hedge *runner) {
+	defer close(hedge.done)
+	r.call.pass.Close()
+	r.mu.Lock()
+	wanted := !r.over
+	hedge.finished = wanted
+	r.hedgeWon = wanted && (hedge.result.acceptable() || hedge.panicked != nil)
+	won := r.hedgeWon
+	r.mu.Unlock()
+	switch {
+	case won:
 		r.first.Abandon()
+	case !wanted:
+		hedge.panicked.Log()
+		relay.Catch(hedge.result.discard).Log()
 	}
 }

@@ -1,8 +1,10 @@
 package httpretry_test
 
 import (
+	"bytes"
 	"context"
 	"io"
+	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 var hedged = httpretry.Hedge(100 * ms)
@@ -124,7 +127,7 @@ func TestWhatIsNotHedged(t *testing.T) {
 	})
 	virtual(t, "twice over", func(t *testing.T) {
 		m := script(after(sec, ok))
-		do(httpretry.NewTransport(middleware(httpretry.NewTransport(m))), get(httpretry.WithPolicy(t.Context(), hedged)))
+		do(httpretry.NewTransport(testkit.Clone(httpretry.NewTransport(m))), get(httpretry.WithPolicy(t.Context(), hedged)))
 		assert.Equal(t, 2, m.calls())
 	})
 }
@@ -162,5 +165,16 @@ func TestHedgeQuantileLearnsPerHost(t *testing.T) {
 			assert.Equal(t, 2, do(rt, req).attempts)
 			assertBetween(t, 2*latency, 21*latency/10, time.Since(began))
 		}
+	})
+}
+
+func TestAHedgedRequestThatFailsForGoodHasNotGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var seen events
+		var logged bytes.Buffer
+		rt := httpretry.NewTransport(script(after(sec, fail(errOwn))), hedged, seen.option(), logTo(&logged, slog.LevelWarn))
+		assert.Same(t, errOwn, do(rt, get(t.Context())).err)
+		assert.Empty(t, seen.giveUps)
+		assert.Empty(t, logged.String())
 	})
 }

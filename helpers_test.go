@@ -2,7 +2,9 @@ package httpretry_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -20,25 +22,32 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
 	"github.com/jarcoal/httpmock"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 const (
 	ms      = time.Millisecond
 	kib     = 1 << 10
 	mib     = 1 << 20
+	sec     = time.Second
 	mockURL = "http://api.test/items"
+	digits  = "0123456789"
 )
 
 var (
-	noDelay  = httpretry.Delay(httpretry.Constant(0))
-	errReset = &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}
+	noDelay    = httpretry.Delay(httpretry.Constant(0))
+	errOwn     = errors.New("an error of the caller's own")
+	errRefused = &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+	errReset   = &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}
 )
 
 // TestMain fails the suite if goroutines outlive it.
@@ -62,9 +71,7 @@ func virtual(t *testing.T, name string, f func(t *testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+type roundTripper = testkit.RoundTripper
 
 // mock is an httpmock transport that gives its answers in turn, repeating the
 // last, and records what it was sent.
@@ -129,6 +136,18 @@ func withBody(code int, body string, headers ...string) httpmock.Responder {
 
 func fail(err error) httpmock.Responder { return httpmock.NewErrorResponder(err) }
 
+// part is a response that promises length bytes and gives text and then end.
+func part(code int, length int64, text string, end error, headers ...string) httpmock.Responder {
+	return func(*http.Request) (*http.Response, error) {
+		body := &stream{Reader: io.MultiReader(strings.NewReader(text), iotest.ErrReader(end))}
+		return &http.Response{StatusCode: code, ContentLength: length, Header: header(headers...), Body: body}, nil
+	}
+}
+
+func cutAtFour(headers ...string) httpmock.Responder {
+	return part(200, 10, "0123", errReset, headers...)
+}
+
 func after(d time.Duration, answer httpmock.Responder) httpmock.Responder {
 	return func(req *http.Request) (*http.Response, error) {
 		select {
@@ -156,6 +175,19 @@ func request(ctx context.Context, method, url string, body io.Reader, headers ..
 
 func get(ctx context.Context) *http.Request { return request(ctx, http.MethodGet, mockURL, nil) }
 
+func anyRequest(*http.Request) bool { return true }
+
+// receive fails the test if nothing comes in ample time.
+func receive[T any](t *testing.T, c <-chan T) (got T) {
+	t.Helper()
+	select {
+	case got = <-c:
+	case <-time.After(10 * sec):
+		require.Fail(t, "it hangs")
+	}
+	return got
+}
+
 // outcome is all that a caller learns from a request.
 type outcome struct {
 	status, attempts int
@@ -174,6 +206,25 @@ func read(resp *http.Response, err error) outcome {
 	return outcome{status: resp.StatusCode, attempts: httpretry.Attempts(resp), body: string(body), err: err}
 }
 
+// assertSameBytes does not print bodies, which may be long.
+func assertSameBytes(t *testing.T, want, got string) {
+	t.Helper()
+	assert.Equal(t, checksumOf(strings.NewReader(want)), checksumOf(strings.NewReader(got)), "wrong bytes")
+}
+
+func assertOutcome(t *testing.T, want, got outcome) {
+	t.Helper()
+	assertSameBytes(t, want.body, got.body)
+	want.body, got.body = "", ""
+	assert.Equal(t, want, got)
+}
+
+func assertBetween[N cmp.Ordered](t *testing.T, lo, hi, got N) {
+	t.Helper()
+	assert.GreaterOrEqual(t, got, lo)
+	assert.LessOrEqual(t, got, hi)
+}
+
 // events gathers what the hooks see.
 type events struct {
 	mu               sync.Mutex
@@ -188,7 +239,7 @@ func (e *events) option() httpretry.Option {
 			*to = append(*to, ev)
 		}
 	}
-	return httpretry.When(func(*http.Request) bool { return true }, httpretry.OnRetry(add(&e.retries)), httpretry.OnGiveUp(add(&e.giveUps)))
+	return httpretry.When(anyRequest, httpretry.OnRetry(add(&e.retries)), httpretry.OnGiveUp(add(&e.giveUps)))
 }
 
 func (e *events) reasons() (reasons []httpretry.Reason) {
@@ -310,11 +361,7 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func abort(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
-
-func stall(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
-
-func flush(w http.ResponseWriter) { _ = http.NewResponseController(w).Flush() }
+var abort, stall, flush = testkit.Abort, testkit.Stall, testkit.Flush
 
 // listen handles loopback connections by hand, each with a handler in turn,
 // repeating the last. A connection is closed when its handler returns.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+
+	"github.com/httpretry/httpretry/internal/snapshot"
 )
 
 // idempotence is what the caller has declared of a request.
@@ -20,15 +22,16 @@ const (
 // Idempotent declares whether a request may be repeated after an attempt that
 // may have taken effect, overriding its method and any key.
 //
-// By default GET, HEAD, OPTIONS, TRACE, QUERY, PUT and DELETE may, and so may any
-// request with an Idempotency-Key. A conditional write (If-Match, If-None-Match,
-// If-Unmodified-Since) may not, since a repeat would fail against its own effect.
+// By default PUT, DELETE and the safe methods (GET, HEAD, OPTIONS, TRACE, QUERY,
+// PROPFIND, REPORT and SEARCH) may, and so may any request with an Idempotency-Key.
+// A conditional write (If-Match, If-None-Match, If-Unmodified-Since) may not, since
+// a repeat would fail against its own effect.
 func Idempotent(yes bool) Option {
 	declared := declaredUnsafe
 	if yes {
 		declared = declaredIdempotent
 	}
-	return set(func(p policy) policy { p.idempotence = declared; return p })
+	return set(func(s settings) settings { s.idempotence = declared; return s })
 }
 
 // IdempotencyKey names the header by which the server recognises a repeat. A
@@ -42,56 +45,47 @@ func IdempotencyKey(header string) Option {
 		return invalid(fmt.Sprintf("IdempotencyKey(%q)", header), "not a header name")
 	}
 	name = http.CanonicalHeaderKey(name)
-	return set(func(p policy) policy { p.keyHeader = name; return p })
+	return set(func(s settings) settings { s.keyHeader = name; return s })
 }
 
-// isIdempotent looks at headers under any spelling, as the server would.
-func (c *call) isIdempotent() bool { return c.idempotentBy(anyCase) }
-
-// needsProof reports whether a retry would need proof that the attempt was never
-// sent. It runs on every request, and a header that it misses costs only a retry.
-func (c *call) needsProof() bool {
-	return c.maxAttempts > 1 && !c.idempotentBy(func(h http.Header, name string) []string { return h[name] })
-}
-
-func (c *call) idempotentBy(find func(h http.Header, name string) []string) bool {
-	if c.idempotence != byRequest {
-		return c.idempotence == declaredIdempotent
-	}
-	h := c.req.Header
-	switch c.req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
-		return true
-	case http.MethodPut, http.MethodDelete:
+// idempotenceOf reports whether req may be repeated after an attempt that may have
+// taken effect, and whether it is a write with an idempotency key.
+func idempotenceOf(p *policy, req *snapshot.Request) (idempotent, keyed bool) {
+	switch method := req.Method(); method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY", "PROPFIND", "REPORT", "SEARCH":
+		idempotent = true // IANA's registry marks these safe
 	default:
-		if !hasValue(find(h, "Idempotency-Key")) && (c.keyHeader == "" || !hasValue(find(h, c.keyHeader))) {
-			return false
-		}
+		keyed = hasValue(req, "Idempotency-Key") || p.keyHeader != "" && hasValue(req, p.keyHeader)
+		idempotent = (keyed || method == http.MethodPut || method == http.MethodDelete) &&
+			!has(req, "If-Match") && !has(req, "If-None-Match") && !has(req, "If-Unmodified-Since")
 	}
-	return find(h, "If-Match") == nil && find(h, "If-None-Match") == nil && find(h, "If-Unmodified-Since") == nil
+	if p.idempotence != byRequest {
+		idempotent = p.idempotence == declaredIdempotent
+	}
+	return idempotent, keyed
 }
 
-func anyCase(h http.Header, name string) []string {
-	for spelling, values := range h {
-		if len(values) > 0 && strings.EqualFold(spelling, name) {
-			return values
-		}
-	}
-	return nil
+func has(req *snapshot.Request, header string) bool {
+	_, found := req.Header(header)
+	return found
 }
 
-func hasValue(values []string) bool { return len(values) > 0 && strings.TrimSpace(values[0]) != "" }
-
-// addKey swaps c.req for a copy with an idempotency key, if it is due one.
-func (c *call) addKey() {
-	if c.keyHeader != "" {
-		c.req = withKey(c.req, c.keyHeader)
-	}
+func hasValue(req *snapshot.Request, header string) bool {
+	value, _ := req.Header(header)
+	return strings.TrimSpace(value) != ""
 }
 
+func isUpgrade(x *exchange) bool { return has(x.saved, "Upgrade") }
+
+// withKey returns req, or a copy with an idempotency key if it is due one.
 func withKey(req *http.Request, header string) *http.Request {
-	if req.Method != http.MethodPost && req.Method != http.MethodPatch || hasValue(anyCase(req.Header, header)) {
+	if header == "" || req.Method != http.MethodPost && req.Method != http.MethodPatch {
 		return req
+	}
+	for spelling, values := range req.Header {
+		if strings.EqualFold(spelling, header) && len(values) > 0 && strings.TrimSpace(values[0]) != "" {
+			return req
+		}
 	}
 	keyed := *req
 	keyed.Header = make(http.Header, len(req.Header)+1)

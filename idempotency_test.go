@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
 
+	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/httpretry/httpretry"
@@ -26,6 +28,9 @@ func TestWhichRequestsAreIdempotent(t *testing.T) {
 		{"OPTIONS", nil, none, true},
 		{"TRACE", nil, none, true},
 		{"QUERY", nil, none, true},
+		{"PROPFIND", nil, none, true},
+		{"REPORT", nil, none, true},
+		{"SEARCH", nil, none, true},
 		{"PUT", nil, none, true},
 		{"DELETE", nil, none, true},
 		{"POST", nil, none, false},
@@ -85,4 +90,50 @@ func TestAWithheldRetryNamesTheWayToOptIn(t *testing.T) {
 func TestARepeatedDeleteCanBeToldByItsAttempts(t *testing.T) {
 	got := do(httpretry.NewTransport(script(status(502), status(404)), noDelay), request(t.Context(), http.MethodDelete, mockURL, nil))
 	assert.Equal(t, outcome{status: 404, attempts: 2, body: "Not Found"}, got)
+}
+
+func TestAWithheldRetryOfA429SaysWhy(t *testing.T) {
+	var logged bytes.Buffer
+	m := script(status(429, "Content-Type", "application/json"))
+	do(httpretry.NewTransport(m, logTo(&logged, slog.LevelWarn)), request(t.Context(), http.MethodPost, mockURL, nil))
+	assert.Regexp(t, "status=429 reason=unsafe hint=.this 429 .*httpretry.Rejected", logged.String())
+}
+
+func TestARefusalOfALaterHopIsNoRefusal(t *testing.T) {
+	for name, c := range map[string]struct {
+		second http.HandlerFunc
+		opt    httpretry.Option
+	}{
+		"429":       {second: reply(429)},
+		"503":       {second: reply(503, "Retry-After", "0")},
+		"by a rule": {reply(400), verdict(httpretry.Rejected, 0)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, http1, reply(303, "Location", "/result"), c.second)
+			rt := httpretry.NewTransport(roundTripper(s.Client().Do), noDelay, c.opt)
+			assert.Equal(t, 1, do(rt, request(t.Context(), http.MethodPost, s.URL, strings.NewReader("abc"))).attempts)
+			assert.EqualValues(t, 2, s.calls.Load())
+		})
+	}
+}
+
+func TestAKeyedWriteThatMeetsItselfIsRetried(t *testing.T) {
+	key := []string{"Idempotency-Key", "1"}
+	for name, c := range map[string]struct {
+		method  string
+		headers []string
+		answers []httpmock.Responder
+		want    int
+	}{
+		"after a timeout": {http.MethodPost, key, []httpmock.Responder{hang, status(409), status(409), status(201)}, 201},
+		"at first":        {http.MethodPost, key, []httpmock.Responder{status(409), status(201)}, 409},
+		"after a refusal": {http.MethodPost, key, []httpmock.Responder{status(429), status(409), status(201)}, 409},
+		"told not to":     {http.MethodPost, key, []httpmock.Responder{hang, status(409, "X-Should-Retry", "false"), status(201)}, 409},
+		"with no key":     {http.MethodPut, nil, []httpmock.Responder{hang, status(409), status(201)}, 409},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			rt := httpretry.NewTransport(script(c.answers...), httpretry.AttemptTimeout(sec))
+			assert.Equal(t, c.want, do(rt, request(t.Context(), c.method, mockURL, nil, c.headers...)).status)
+		})
+	}
 }

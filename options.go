@@ -13,7 +13,7 @@ func MaxAttempts(n int) Option {
 	if n < 1 {
 		return invalid(fmt.Sprintf("MaxAttempts(%d)", n), "must be at least 1")
 	}
-	return set(func(p policy) policy { p.maxAttempts = n; return p })
+	return set(func(s settings) settings { s.maxAttempts = n; return s })
 }
 
 // MaxElapsed sets how long after the call began a retry may still start. It does
@@ -22,7 +22,7 @@ func MaxAttempts(n int) Option {
 // The default, 0, sets no such limit, and instead gives up if a server asks for
 // a wait of more than 60 s.
 func MaxElapsed(d time.Duration) Option {
-	return nonNegative("MaxElapsed", d, func(p policy) policy { p.maxElapsed = d; return p })
+	return nonNegative("MaxElapsed", d, func(s settings) settings { s.maxElapsed = d; return s })
 }
 
 // AttemptTimeout limits each attempt, upload included, until its response headers
@@ -32,7 +32,7 @@ func MaxElapsed(d time.Duration) Option {
 // Its error has a Timeout method that returns true, and matches
 // [context.DeadlineExceeded] but never [context.Canceled].
 func AttemptTimeout(d time.Duration) Option {
-	return nonNegative("AttemptTimeout", d, func(p policy) policy { p.attemptTimeout = d; return p })
+	return nonNegative("AttemptTimeout", d, func(s settings) settings { s.attemptTimeout = d; return s })
 }
 
 // Delay sets the wait before each retry. A server may ask for a longer one.
@@ -43,7 +43,7 @@ func Delay(b Backoff) Option {
 	if b == nil {
 		return invalid("Delay(nil)", "the Backoff must not be nil")
 	}
-	return set(func(p policy) policy { p.delay = b; return p })
+	return set(func(s settings) settings { s.delay = b; return s })
 }
 
 // Interactive suits a request that someone is waiting for: 3 attempts, 15 to
@@ -58,9 +58,9 @@ func Background() Option { return preset(10, Exponential(time.Second, time.Minut
 
 func preset(attempts int, delay Backoff, elapsed time.Duration) Option {
 	delay = delay.Jitter(0.4)
-	return set(func(p policy) policy {
-		p.maxAttempts, p.delay, p.maxElapsed = attempts, delay, elapsed
-		return p
+	return set(func(s settings) settings {
+		s.maxAttempts, s.delay, s.maxElapsed = attempts, delay, elapsed
+		return s
 	})
 }
 
@@ -71,7 +71,7 @@ func preset(attempts int, delay Backoff, elapsed time.Duration) Option {
 // to if that is longer, but never past [MaxElapsed] or its deadline. First
 // attempts are never delayed.
 func Budget(on bool) Option {
-	return set(func(p policy) policy { p.budgeted = on; return p })
+	return set(func(s settings) settings { s.budgeted = on; return s })
 }
 
 // Pace makes the requests for which key returns the same string share a rate
@@ -83,21 +83,21 @@ func Budget(on bool) Option {
 // at once, unsent, with an [*Error] whose Wait is the time to the reset. A key may
 // be a secret: it is neither kept nor logged.
 func Pace(key func(*http.Request) string) Option {
-	return set(func(p policy) policy { p.paceKey = key; return p })
+	return set(func(s settings) settings { s.paceKey = key; return s })
 }
 
 // Logger sets where to log: one Warn record when a transient failure is given up
 // on, and a Debug record for each retry. Of the request, only the method and host
 // appear. The default, nil, means [slog.Default].
 func Logger(l *slog.Logger) Option {
-	return set(func(p policy) policy { p.logger = l; return p })
+	return set(func(s settings) settings { s.logger = l; return s })
 }
 
 // OnRetry adds a function to call before the wait for each retry or resume, on
 // the caller's goroutine. Hooks accumulate, and run oldest first; nil adds none.
-func OnRetry(f func(Event)) Option { return addHook(hook{onRetry: f}) }
+func OnRetry(f func(Event)) Option { return Option{hook: &hook{onRetry: f}} }
 
 // OnGiveUp adds a function to call when a request that met a transient failure
 // ends without an answer that is final. [Event.Reason] says why. Hooks accumulate
 // as for [OnRetry].
-func OnGiveUp(f func(Event)) Option { return addHook(hook{onGiveUp: f}) }
+func OnGiveUp(f func(Event)) Option { return Option{hook: &hook{onGiveUp: f}} }

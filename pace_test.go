@@ -114,7 +114,7 @@ func TestOneKeysLimitDoesNotSpendTheHostsBudget(t *testing.T) {
 			if r.Header.Get("Token") == "a" {
 				return after(10*ms, status(429, "Retry-After", "1"))(r)
 			}
-			return status([]int{408, 200}[httpretry.AttemptOf(r)-1])(r)
+			return status([]int{425, 200}[httpretry.AttemptOf(r)-1])(r)
 		}), byToken)
 		burst(50, 0, func(int) outcome { return do(rt, as(t.Context(), "a")) })
 		began := time.Now()

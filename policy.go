@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -20,10 +19,12 @@ import (
 // An Option with a senseless value fails each request that it applies to, before
 // anything is sent, with an error that names it.
 type Option struct {
-	// A policy is passed by value, since a pointer given to an unknown
-	// function would move each call's state to the heap.
-	apply func(policy) policy
-	when  *condition
+	// At most one of these is set. The settings are passed by value, since a
+	// pointer given to an unknown function would move each call to the heap.
+	set     func(settings) settings
+	hook    *hook
+	when    *condition
+	invalid *invalidOption
 }
 
 type condition struct {
@@ -53,8 +54,13 @@ func WithPolicy(ctx context.Context, opts ...Option) context.Context {
 
 // policy is the outcome of the options that apply to a request.
 type policy struct {
+	settings
+	hooks   hookList
 	invalid error // from the first senseless option
+}
 
+// settings are the part of a policy in which the last option wins.
+type settings struct {
 	maxAttempts                              int
 	maxElapsed, attemptTimeout, stallTimeout time.Duration
 	delay                                    Backoff // nil for the default
@@ -66,113 +72,110 @@ type policy struct {
 	keyHeader string
 	paceKey   func(*http.Request) string
 	logger    *slog.Logger
-	hooks     *hook
 
 	idempotence       idempotence
 	budgeted, resumes bool
 }
 
 func defaults() policy {
-	return policy{maxAttempts: 4, bufferLimit: 16 << 20, budgeted: true, resumes: true}
+	return policy{settings: settings{maxAttempts: 4, bufferLimit: 16 << 20, budgeted: true, resumes: true}}
 }
 
 func (p *policy) apply(opts []Option, req *http.Request) {
 	for _, o := range opts {
-		if o.apply != nil {
-			*p = o.apply(*p)
-		} else if o.when != nil && o.when.match(req) {
+		switch {
+		case o.set != nil:
+			p.settings = o.set(p.settings)
+		case o.hook != nil:
+			p.hooks.add(o.hook)
+		case o.when != nil && o.when.match(req):
 			p.apply(o.when.opts, req)
+		case o.invalid != nil && p.invalid == nil:
+			p.invalid = o.invalid
 		}
 	}
 }
 
-// layer adds opts to t, working out now all that does not depend on the request.
-func (t *Transport) layer(opts []Option) {
-	for len(t.dynamic) == 0 && len(opts) > 0 && opts[0].when == nil {
-		t.fixed.apply(opts[:1], nil)
+// applyScope applies the layers of a context, outermost first.
+func (p *policy) applyScope(s *scope, req *http.Request) {
+	if s != nil {
+		p.applyScope(s.outer, req)
+		p.apply(s.opts, req)
+	}
+}
+
+// layers are the options of a Transport.
+type layers struct {
+	fixed   policy   // the defaults and the options before the first When
+	dynamic []Option // the rest, applied per request
+}
+
+// add works out now all that does not depend on the request.
+func (l *layers) add(opts []Option) {
+	for len(l.dynamic) == 0 && len(opts) > 0 && opts[0].when == nil {
+		l.fixed.apply(opts[:1], nil)
 		opts = opts[1:]
 	}
-	t.dynamic = slices.Concat(t.dynamic, opts)
+	l.fixed.hooks.makeRoom()
+	l.dynamic = slices.Concat(l.dynamic, opts)
 }
 
-func (c *call) applyLayers(req *http.Request) {
-	c.apply(c.t.dynamic, req)
-	c.scope.applyTo(&c.policy, req)
+// resolve sets p to the policy for req, and returns the scope of its context.
+func (l *layers) resolve(p *policy, req *http.Request) *scope {
+	s := scopeOf(req.Context())
+	*p = l.fixed
+	if s != nil || len(l.dynamic) > 0 {
+		p.apply(l.dynamic, req)
+		p.applyScope(s, req)
+	}
+	return s
 }
 
-func set(apply func(policy) policy) Option { return Option{apply: apply} }
+func set(apply func(settings) settings) Option { return Option{set: apply} }
 
-func invalid(call, why string) Option {
-	err := fmt.Errorf("httpretry: %s: %s", call, why)
-	return set(func(p policy) policy {
-		if p.invalid == nil {
-			p.invalid = err
-		}
-		return p
-	})
-}
+type invalidOption struct{ call, why string }
 
-func nonNegative[N int64 | time.Duration](name string, value N, apply func(policy) policy) Option {
+func (o *invalidOption) Error() string { return "httpretry: " + o.call + ": " + o.why }
+
+func invalid(call, why string) Option { return Option{invalid: &invalidOption{call, why}} }
+
+func nonNegative[N int64 | time.Duration](name string, value N, apply func(settings) settings) Option {
 	if value < 0 {
 		return invalid(fmt.Sprintf("%s(%v)", name, value), "must not be negative")
 	}
 	return set(apply)
 }
 
-// hook is a node in an immutable list of the options that accumulate.
+// hook is an option that accumulates. One of its fields is set.
 type hook struct {
 	rule              Classifier
 	onRetry, onGiveUp func(Event)
-	older             *hook
 }
 
-func addHook(h hook) Option {
-	// The list below this option is nearly always the same one, so keeping
-	// the last node spares requests an allocation.
-	var last atomic.Pointer[hook]
-	return set(func(p policy) policy {
-		node := last.Load()
-		if node == nil || node.older != p.hooks {
-			node = &hook{h.rule, h.onRetry, h.onGiveUp, p.hooks}
-			last.Store(node)
-		}
-		p.hooks = node
-		return p
-	})
+// hookList holds hooks, oldest first. A request can add several without allocating.
+type hookList struct {
+	older  []*hook // shared, and never changed
+	recent [8]*hook
+	added  int // to recent
 }
 
-// scope is a context that carries a layer of policy, or marks an attempt. One
-// look-up finds both.
-type scope struct {
-	context.Context
-	outer   *scope
-	opts    []Option
-	attempt int  // 0 outside any attempt
-	racing  bool // the attempt is, or may get, a hedge
-	gaveUp  bool // on the request of a response that retrying did not mend
-}
-
-type scopeKey struct{}
-
-func (s *scope) Value(key any) any {
-	if _, ok := key.(scopeKey); ok {
-		return s
+func (l *hookList) add(h *hook) {
+	if l.added == len(l.recent) {
+		l.makeRoom()
 	}
-	return s.Context.Value(key)
+	l.recent[l.added] = h
+	l.added++
 }
 
-func scopeOf(ctx context.Context) *scope {
-	s, _ := ctx.Value(scopeKey{}).(*scope)
-	return s
+func (l *hookList) makeRoom() {
+	l.older, l.added = append(slices.Clip(l.older), l.recent[:l.added]...), 0
 }
 
-// inAttempt reports whether the context comes from another call's attempt, whose
-// number and marks must not pass for those of a new call.
-func (s *scope) inAttempt() bool { return s != nil && s.attempt > 0 }
+func (l *hookList) len() int { return len(l.older) + l.added }
 
-func (s *scope) applyTo(p *policy, req *http.Request) {
-	if s != nil {
-		s.outer.applyTo(p, req)
-		p.apply(s.opts, req)
+func (l *hookList) at(i int) *hook {
+	if i < len(l.older) {
+		return l.older[i]
 	}
+	return l.recent[i-len(l.older)]
 }

@@ -2,143 +2,72 @@ package httpretry
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/resume"
 	"github.com/httpretry/httpretry/internal/retryafter"
-	"github.com/httpretry/httpretry/internal/watch"
 )
 
-// A Verdict says whether a result is worth retrying.
-type Verdict int
-
-const (
-	// Abstain asks the next rule, and in the end the defaults.
-	Abstain Verdict = iota
-	// Final hands the result to the caller.
-	Final
-	// Transient retries if a repeat is safe: the request is idempotent, was
-	// never sent, or was refused.
-	Transient
-	// Rejected says that the request took no effect, and retries whatever the method.
-	Rejected
-)
-
-// A Classifier judges the result of an attempt, successes included, and may name
-// the least time to wait before a retry. That wait counts as the server's, and
-// holds even if the Classifier abstains.
-//
-// It may be called from several goroutines at once. It must not read or close
-// the response body; [Event.Peek] shows its start.
-type Classifier func(Event) (v Verdict, minWait time.Duration)
-
-// Classify adds a rule. Rules run newest first until one does not abstain. No
-// rule overrides a limit, a cancellation or a body that cannot be replayed.
-func Classify(c Classifier) Option {
-	if c == nil {
-		return invalid("Classify(nil)", "the classifier must not be nil")
-	}
-	return addHook(hook{rule: c})
+// judgement is what a result means for retrying.
+type judgement struct {
+	verdict  Verdict
+	harmless bool           // the attempt is sure to have taken no effect
+	kind     admission.Kind // what it says of the host
+	advice   retryafter.Advice
+	minWait  time.Duration // named by a rule
 }
 
-// RetryOnStatus adds a rule that makes these statuses [Transient].
-func RetryOnStatus(codes ...int) Option { return statusRule("RetryOnStatus", Transient, codes) }
+// asked returns the wait that the server or a rule named.
+func (j *judgement) asked() time.Duration { return max(j.advice.Wait, j.minWait) }
 
-// StopOnStatus adds a rule that makes these statuses [Final].
-func StopOnStatus(codes ...int) Option { return statusRule("StopOnStatus", Final, codes) }
+// namesWait is true even of a header that says zero.
+func (j *judgement) namesWait() bool { return j.advice.Named || j.minWait > 0 }
 
-func statusRule(name string, v Verdict, codes []int) Option {
-	for _, code := range codes {
-		if code < 100 || code > 599 {
-			return invalid(fmt.Sprintf("%s(%d)", name, code), "a status must be from 100 to 599")
-		}
-	}
-	codes = slices.Clone(codes)
-	return Classify(func(e Event) (Verdict, time.Duration) {
-		if e.Response != nil && slices.Contains(codes, e.Response.StatusCode) {
-			return v, 0
-		}
-		return Abstain, 0
-	})
-}
-
-// RetryOnError adds a rule that makes an error [Transient] if [errors.Is] matches
-// it with one of errs.
-func RetryOnError(errs ...error) Option {
-	if slices.Contains(errs, nil) {
-		return invalid("RetryOnError(nil)", "an error must not be nil")
-	}
-	errs = slices.Clone(errs)
-	return Classify(func(e Event) (Verdict, time.Duration) {
-		if slices.ContainsFunc(errs, func(target error) bool { return errors.Is(e.Err, target) }) {
-			return Transient, 0
-		}
-		return Abstain, 0
-	})
-}
-
-// classify gives c.last its verdict. trace is nil if the attempt had none.
-func (c *call) classify(trace *neterr.Trace) {
-	r := &c.last
+// classify judges r by the defaults, and then by the policy's rules.
+func classify(p *policy, x *exchange, r *result) judgement {
+	var j judgement
 	switch {
-	case r.settled, r.err == nil && r.resp == nil, r.err != nil && c.interrupt().Fired():
-		r.verdict = Final
-		return
+	case r.gaveUpInside, r.err == nil && r.resp == nil, r.err != nil && (x.interrupt().Fired() || isMismatch(r.err)):
+		return judgement{verdict: Final}
 	case r.err != nil:
-		c.classifyError(trace)
+		j = classifyError(r.err, x.body.Err() != nil, r.trace)
 	case r.resp.StatusCode < http.StatusBadRequest:
-		r.verdict = Final
+		j = judgement{verdict: Final, kind: admission.Succeeded}
 	default:
-		r.advice = retryafter.Parse(r.resp.Header)
-		r.verdict = statusVerdict(r.resp, r.advice)
-		r.harmless = r.verdict == Rejected
-		r.timedOut = r.resp.StatusCode == http.StatusGatewayTimeout || r.resp.StatusCode == statusOriginTimeout
+		j = classifyStatus(r.resp, x.keyed && r.uncertain)
 	}
-	if c.hooks != nil {
-		c.applyRules()
+	if p.hooks.len() > 0 {
+		j = applyRules(p, x, r, j)
 	}
+	// The request that we sent was answered with a redirect, not refused.
+	j.harmless = j.harmless && !r.redirected
+	return j
 }
 
-func (c *call) classifyError(trace *neterr.Trace) {
-	r := &c.last
-	kind, _ := neterr.Classify(r.err)
-	if c.body != nil && c.body.Err() != nil {
+func isMismatch(err error) bool {
+	var mismatch resume.Mismatch
+	return errors.As(err, &mismatch)
+}
+
+// classifyError takes a nil trace if the attempt had none.
+func classifyError(err error, bodyFailed bool, trace *neterr.Trace) judgement {
+	kind, _ := neterr.Classify(err)
+	if bodyFailed {
 		kind = neterr.Permanent
 	}
-	r.verdict, r.timedOut = Transient, kind == neterr.Timeout
-	r.harmless = trace != nil && trace.NeverSent(kind)
-	if kind == neterr.Permanent {
-		r.verdict = Final
+	j := judgement{verdict: Transient, kind: admission.Unavailable, harmless: trace != nil && trace.NeverSent(kind)}
+	switch kind {
+	case neterr.Permanent:
+		j.verdict, j.kind = Final, admission.Inconclusive
+	case neterr.Timeout:
+		j.kind = admission.TimedOut
 	}
-	if r.timedOut {
-		var ours *watch.Timeout
-		r.silent = errors.As(r.err, &ours) && ours.Shared || neterr.IsHTTP2Timeout(r.err)
-	}
-}
-
-func (c *call) applyRules() {
-	r := &c.last
-	for h := c.hooks; h != nil; h = h.older {
-		if h.rule == nil {
-			continue
-		}
-		v, minWait := h.rule(c.event(""))
-		r.minWait = max(r.minWait, minWait)
-		if v == Abstain {
-			continue
-		}
-		r.verdict, r.harmless = v, r.harmless || v == Rejected
-		if v != Transient && v != Rejected {
-			r.verdict = Final
-		} else if r.err == nil && r.resp.StatusCode < http.StatusBadRequest {
-			r.advice = retryafter.Parse(r.resp.Header)
-		}
-		return
-	}
+	return j
 }
 
 // Statuses outside the RFCs: Cloudflare's failures to reach an origin, and
@@ -149,23 +78,44 @@ const (
 	statusOverloaded    = 529
 )
 
+// classifyStatus judges an error status. mayMeetItself says that the request has an
+// idempotency key, which an earlier attempt may still hold.
+func classifyStatus(resp *http.Response, mayMeetItself bool) judgement {
+	advice := retryafter.Parse(resp.Header)
+	j := judgement{verdict: statusVerdict(resp, advice), advice: advice}
+	if retry, told := retryafter.ShouldRetry(resp.Header); resp.StatusCode == http.StatusConflict && mayMeetItself && (retry || !told) {
+		j.verdict = Transient
+	}
+	j.harmless, j.kind = j.verdict == Rejected, statusKind(resp.StatusCode, j.verdict)
+	return j
+}
+
 // statusVerdict is the default rule for an error status.
 func statusVerdict(resp *http.Response, advice retryafter.Advice) Verdict {
 	retry, told := retryafter.ShouldRetry(resp.Header)
 	switch code := resp.StatusCode; {
 	case told && !retry:
 		return Final
-	case code == http.StatusRequestTimeout, code == http.StatusTooEarly,
-		code == http.StatusTooManyRequests, code == statusOverloaded,
+	case code == http.StatusTooEarly, code == statusOverloaded,
+		code == http.StatusTooManyRequests && fromLimiter(resp, advice),
 		code == http.StatusForbidden && (advice.Invited || advice.Exhausted),
 		code == http.StatusServiceUnavailable && advice.Invited && !fromVarnish(resp):
 		return Rejected
-	case retry, code == http.StatusInternalServerError,
+	case retry, code == http.StatusTooManyRequests,
+		code == http.StatusRequestTimeout, // frameworks send it after the handler has run
+		code == http.StatusInternalServerError,
 		code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout,
 		code >= statusOriginError && code <= statusOriginTimeout:
 		return Transient
 	}
 	return Final
+}
+
+// fromLimiter tells a 429 of a limiter in front from one of the application, which
+// may have acted: grpc-gateway sends one in JSON for a reply that is too large.
+func fromLimiter(resp *http.Response, advice retryafter.Advice) bool {
+	mediaType := strings.ToLower(strings.TrimSpace(resp.Header.Get("Content-Type")))
+	return advice.Named || mediaType == "" || strings.HasPrefix(mediaType, "text/") || retryafter.MentionsLimit(resp.Header)
 }
 
 // fromVarnish matters because Varnish adds Retry-After to its 503 even when the
@@ -175,4 +125,52 @@ func fromVarnish(resp *http.Response) bool {
 	names := strings.ToLower(strings.Join(slices.Concat(h["Via"], h["Server"]), ","))
 	return h["X-Varnish"] != nil || strings.Contains(names, "varnish") ||
 		strings.Contains(strings.ToLower(resp.Status), "backend fetch failed")
+}
+
+// statusKind is what a status with the given verdict says of the host.
+func statusKind(code int, v Verdict) admission.Kind {
+	switch {
+	case code == http.StatusTooManyRequests, code == http.StatusForbidden && v != Final:
+		return admission.Limited
+	case v == Final && code < http.StatusInternalServerError:
+		return admission.Succeeded
+	case v == Final:
+		return admission.Inconclusive
+	case code == http.StatusGatewayTimeout, code == statusOriginTimeout:
+		return admission.TimedOut
+	case code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code >= statusOriginError:
+		return admission.Unavailable
+	}
+	return admission.Erred
+}
+
+// applyRules returns j as the policy's rules amend it, newest first.
+func applyRules(p *policy, x *exchange, r *result, j judgement) judgement {
+	v := Abstain
+	for i := p.hooks.len() - 1; i >= 0 && v == Abstain; i-- {
+		if rule := p.hooks.at(i).rule; rule != nil {
+			var minWait time.Duration
+			v, minWait = rule(eventOf(x, r, stop{}))
+			j.minWait = max(j.minWait, minWait)
+		}
+	}
+	if v == Abstain {
+		return j
+	}
+	if v != Transient && v != Rejected {
+		v = Final
+	}
+	j.verdict, j.harmless = v, j.harmless || v == Rejected
+	switch {
+	case r.resp != nil && r.err == nil:
+		j.kind = statusKind(r.resp.StatusCode, v)
+		if v != Final {
+			j.advice = retryafter.Parse(r.resp.Header)
+		}
+	case v == Final:
+		j.kind = admission.Inconclusive
+	case j.kind == admission.Inconclusive:
+		j.kind = admission.Erred
+	}
+	return j
 }

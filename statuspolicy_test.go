@@ -1,7 +1,6 @@
 package httpretry_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -48,8 +47,8 @@ func repeatsOn(t *testing.T, answer httpmock.Responder, opts ...httpretry.Option
 
 func TestEveryStatus(t *testing.T) {
 	want := map[int]repeats{
-		408: always, 425: always, 429: always, 529: always,
-		500: idempotent, 502: idempotent, 503: idempotent, 504: idempotent,
+		425: always, 429: always, 529: always,
+		408: idempotent, 500: idempotent, 502: idempotent, 503: idempotent, 504: idempotent,
 		520: idempotent, 521: idempotent, 522: idempotent, 523: idempotent, 524: idempotent,
 	}
 	for code := 200; code < 600; code++ {
@@ -77,6 +76,12 @@ func TestStatusesWithHeaders(t *testing.T) {
 		{503, []string{wait, "5", "Server", "VARNISH"}, idempotent},
 		{502, []string{wait, "1"}, idempotent},
 		{524, []string{wait, "1"}, idempotent},
+		{429, []string{"Content-Type", " Text/HTML"}, always},
+		{429, []string{"Content-Type", "application/json"}, idempotent},
+		{429, []string{"Content-Type", "application/json", wait, "soon"}, idempotent},
+		{429, []string{"Content-Type", "application/json", wait, "0"}, always},
+		{429, []string{"Content-Type", "application/problem+json", "X-RateLimit-Limit", "10"}, always},
+		{408, []string{wait, "1"}, idempotent},
 		{403, []string{wait, "1"}, always},
 		{403, []string{"X-RateLimit-Remaining", "0"}, always},
 		{403, []string{"X-RateLimit-Remaining", "7", "X-RateLimit-Reset", "1"}, never},
@@ -114,7 +119,6 @@ func verdict(v httpretry.Verdict, minWait time.Duration) httpretry.Option {
 }
 
 func TestRules(t *testing.T) {
-	errOwn := errors.New("own")
 	type options = []httpretry.Option
 	for name, c := range map[string]struct {
 		answer httpmock.Responder

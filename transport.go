@@ -1,19 +1,15 @@
 package httpretry
 
 import (
-	"context"
-	"errors"
+	"crypto/tls"
+	"fmt"
 	"net/http"
-	"net/url"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-cleanhttp"
-
-	"github.com/httpretry/httpretry/internal/budget"
-	"github.com/httpretry/httpretry/internal/hedge"
-	"github.com/httpretry/httpretry/internal/pace"
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/replay"
+	"github.com/httpretry/httpretry/internal/resume"
 )
 
 // Transport is an [http.RoundTripper] that retries what is worth retrying.
@@ -22,18 +18,16 @@ import (
 // and what it has learned of each host. The zero Transport acts as
 // NewTransport(nil).
 type Transport struct {
-	once    sync.Once
-	fixed   policy   // the defaults and the options before the first When
-	dynamic []Option // the rest, applied per request
-	*shared
+	once   sync.Once
+	layers layers
+	core   *core
 }
 
-// shared is what a Transport has in common with those that wrap it directly.
-type shared struct {
+// core is what a Transport has in common with those that wrap it directly.
+type core struct {
 	base       http.RoundTripper
-	budget     budget.Budget
-	pacer      pace.Pacer
-	hedger     hedge.Hedger
+	native     bool // base is net/http's, with no middleware
+	admission  admission.Controller
 	recordings replay.Quota
 }
 
@@ -75,30 +69,76 @@ func WrapClient(c *http.Client, opts ...Option) *http.Client {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.ready()
 	if req.URL == nil {
-		return t.base.RoundTrip(req) // for the base to refuse
+		return t.core.base.RoundTrip(req) // for the base to refuse
 	}
 	var c call
-	if err := c.begin(t, req, req); err != nil {
+	var last result
+	p, x := &c.policy, &c.exchange
+	x.scope = t.layers.resolve(p, req)
+	if p.invalid != nil {
 		closeBody(req.Body)
+		return nil, p.invalid
+	}
+	defer c.close(&last)
+	c.open(t.core, req, withKey(req, p.keyHeader))
+
+	s := c.run(&last)
+	if s.reason == "" && last.err != nil && last.retry && !last.gaveUpInside {
+		s = stopOnFinalError(x)
+	}
+	err := last.err
+	if s.reason != "" {
+		err = giveUp(p, x, &last, s)
+	}
+	if err != nil {
 		return nil, err
 	}
-	c.addKey()
-	c.holdBody()
-	if reason := c.takeTurn(); reason != "" {
-		return c.giveUp(reason)
+	x.release()
+	if mayResume(p, x, last.resp) {
+		resume.Wrap((*resumer)(t), x.saved, last.resp, last.number)
 	}
-	c.sendFirst()
-	resp, err := c.retry()
-	if err == nil {
-		c.makeResumable(resp)
+	return last.handOver(x, s.reason != "" && p.maxAttempts > 1), nil
+}
+
+// stopOnFinalError says why a retry ended in an error that is not worth another.
+func stopOnFinalError(x *exchange) stop {
+	if x.body.Err() != nil {
+		return x.unlessCanceled(stop{reason: ReasonBody})
 	}
-	return resp, err
+	return x.unlessCanceled(stop{reason: ReasonFinal})
+}
+
+// giveUp ends a call that did not get the answer it wanted. It returns nil if the
+// caller is to have the last response.
+func giveUp(p *policy, x *exchange, last *result, s stop) error {
+	if last.number == 0 && s.reason != ReasonCanceled {
+		last.err = notSent{s.wait, time.Now()}
+	}
+	observeGiveUp(p, x, last, s)
+	err := last.err
+	if s.reason == ReasonCanceled {
+		return newError(x, last.number, s, matchingBoth(contextError(x.ctx), failureOf(last)))
+	}
+	// http.Client finds a scheme mismatch by a plain type assertion.
+	_, mismatch := err.(tls.RecordHeaderError) //nolint:errorlint // as in net/http
+	if err == nil || last.number == 1 || mismatch {
+		return err
+	}
+	return newError(x, last.number, s, err)
+}
+
+// failureOf returns r as an error.
+func failureOf(r *result) error {
+	if r.err == nil && r.resp != nil {
+		return fmt.Errorf("status %d", r.resp.StatusCode)
+	}
+	return r.err
 }
 
 // CloseIdleConnections calls the base's method of that name, if it has one.
 func (t *Transport) CloseIdleConnections() {
 	t.ready()
-	closeIdle(t.base)
+	closeIdle(t.core.base)
 }
 
 func (t *Transport) ready() { t.once.Do(func() { t.setUp(nil, nil) }) }
@@ -106,44 +146,13 @@ func (t *Transport) ready() { t.once.Do(func() { t.setUp(nil, nil) }) }
 func (t *Transport) setUp(base http.RoundTripper, opts []Option) {
 	if inner, ok := base.(*Transport); ok {
 		inner.ready()
-		t.fixed, t.dynamic, t.shared = inner.fixed, inner.dynamic, inner.shared
+		t.layers, t.core = inner.layers, inner.core
 	} else {
 		if base == nil {
 			base = pooledTransport()
 		}
-		t.fixed, t.shared = defaults(), &shared{base: base}
+		_, native := base.(*http.Transport)
+		t.layers.fixed, t.core = defaults(), &core{base: base, native: native}
 	}
-	t.layer(opts)
-}
-
-// pingAfter this long without a frame, an HTTP/2 connection is pinged, and after
-// as long again it is dropped. Without pings a dead one is reused for minutes.
-const pingAfter = 15 * time.Second
-
-func pooledTransport() *http.Transport {
-	t := cleanhttp.DefaultPooledTransport()
-	t.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter}
-	// net/http reports a failed CONNECT by the proxy's reason phrase alone.
-	// Give it the standard one, which classification knows.
-	t.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
-		if phrase := http.StatusText(resp.StatusCode); resp.StatusCode != http.StatusOK && phrase != "" {
-			return errors.New(phrase)
-		}
-		return nil
-	}
-	return t
-}
-
-type defaultTransport struct{}
-
-func (defaultTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return http.DefaultTransport.RoundTrip(req)
-}
-
-func (defaultTransport) CloseIdleConnections() { closeIdle(http.DefaultTransport) }
-
-func closeIdle(rt http.RoundTripper) {
-	if closer, ok := rt.(interface{ CloseIdleConnections() }); ok {
-		closer.CloseIdleConnections()
-	}
+	t.layers.add(opts)
 }

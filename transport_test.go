@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 func TestConstructors(t *testing.T) {
@@ -76,6 +78,19 @@ func TestResponseRequestBelongsToTheCaller(t *testing.T) {
 		require.NoError(t, retried.Request.Context().Err(), "it outlives the attempt")
 		assert.Equal(t, 1, do(rt, request(retried.Request.Context(), http.MethodGet, s.URL, nil)).attempts)
 	})
+}
+
+func TestResponseRequestKeepsWhatTheBaseAdded(t *testing.T) {
+	for name, first := range map[string]int{"at once": 200, "after a retry": 429} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, http1, reply(first), reply(200))
+			rt := httpretry.NewTransport(testkit.Clone(s.base), noDelay, httpretry.AttemptTimeout(time.Minute))
+			resp, err := rt.RoundTrip(request(t.Context(), http.MethodPost, s.URL, nil))
+			read(resp, err)
+			assert.NotNil(t, resp.Request.Context().Value(testkit.Cloned{}))
+			require.NoError(t, resp.Request.Context().Err())
+		})
+	}
 }
 
 func TestMalformedRequestsFailAsWithoutUs(t *testing.T) {
@@ -196,11 +211,12 @@ func TestDuplex(t *testing.T) {
 }
 
 func TestDuplexIsRetriedWhileItsReadIsBlocked(t *testing.T) {
+	timeouts := map[string]time.Duration{"timeout": 300 * ms}
 	for name, first := range map[string]http.HandlerFunc{"429": reply(429), "reset": abort, "timeout": stall} {
 		t.Run(name, func(t *testing.T) {
 			s := serve(t, http2, first, duplexEcho)
 			pr, pw := io.Pipe()
-			resp, err := s.transport(httpretry.AttemptTimeout(300 * ms)).RoundTrip(request(t.Context(), http.MethodPut, s.URL, pr))
+			resp, err := s.transport(httpretry.AttemptTimeout(timeouts[name])).RoundTrip(request(t.Context(), http.MethodPut, s.URL, pr))
 			require.NoError(t, err)
 			assert.Greater(t, httpretry.Attempts(resp), 1)
 			converse(t, pw, resp)
@@ -328,12 +344,14 @@ func TestFirstTrySuccessAllocatesNothing(t *testing.T) {
 		httpretry.Pace(func(r *http.Request) string { return r.URL.Host }))
 	ctx := httpretry.WithPolicy(t.Context(), httpretry.Background(), httpretry.StopOnStatus(500))
 	for name, req := range map[string]*http.Request{
-		"GET":        get(t.Context()),
-		"policy":     get(ctx),
-		"PUT bytes":  request(ctx, http.MethodPut, mockURL, bytes.NewReader([]byte("abc"))),
-		"PUT buffer": request(ctx, http.MethodPut, mockURL, bytes.NewBufferString("abc")),
-		"PUT string": request(ctx, http.MethodPut, mockURL, strings.NewReader("abc")),
-		"keyed POST": request(ctx, http.MethodPost, mockURL, strings.NewReader("abc"), "Idempotency-Key", "1"),
+		"GET":                 get(t.Context()),
+		"policy":              get(ctx),
+		"PUT bytes":           request(ctx, http.MethodPut, mockURL, bytes.NewReader([]byte("abc"))),
+		"PUT buffer":          request(ctx, http.MethodPut, mockURL, bytes.NewBufferString("abc")),
+		"PUT string":          request(ctx, http.MethodPut, mockURL, strings.NewReader("abc")),
+		"many headers":        request(ctx, http.MethodGet, mockURL, nil, slices.Repeat([]string{"Cookie", "a=b"}, 6)...),
+		"PUT with no GetBody": request(ctx, http.MethodPut, mockURL, io.NopCloser(strings.NewReader("abc"))),
+		"keyed POST":          request(ctx, http.MethodPost, mockURL, strings.NewReader("abc"), "Idempotency-Key", "1"),
 	} {
 		for _, rt := range []http.RoundTripper{plain, layered} {
 			assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = rt.RoundTrip(req) }), name)

@@ -4,9 +4,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/httpretry/httpretry/internal/budget"
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
-	"github.com/httpretry/httpretry/internal/pace"
 	"github.com/httpretry/httpretry/internal/retryafter"
 )
 
@@ -18,192 +17,108 @@ const (
 	maxLookAhead = 1000
 )
 
-// asked returns the wait that the server or a rule named.
-func (r *result) asked() time.Duration { return max(r.advice.Wait, r.minWait) }
+// limits say how long a call may wait.
+type limits struct {
+	// An attempt must start before the context's deadline and the cutoff of MaxElapsed.
+	deadline, cutoff clock.Time
+	maxAsked         time.Duration // the longest wait that a server may ask for
+}
 
-// namesWait is true even of a header that says zero.
-func (r *result) namesWait() bool { return r.advice.Named || r.minWait > 0 }
-
-// mayAsk returns the longest wait that a server may ask for.
-func (p *policy) mayAsk() time.Duration {
+func limitsOf(p *policy, x *exchange) limits {
+	l := limits{deadline: clock.Never, cutoff: clock.Never, maxAsked: maxServerWait}
+	if at, ok := x.ctx.Deadline(); ok {
+		l.deadline = clock.Now().Add(time.Until(at))
+	}
 	if p.maxElapsed > 0 {
-		return clock.Forever
+		l.cutoff, l.maxAsked = x.began.Add(p.maxElapsed).Add(1), clock.Forever // a retry may start at MaxElapsed itself
 	}
-	return maxServerWait
+	return l
 }
 
-// backoff returns the policy's own wait before the given retry.
-func (c *call) backoff(retry int) time.Duration {
-	r := &c.last
+func (l limits) first() clock.Time { return min(l.deadline, l.cutoff) }
+
+// allow reports whether a wait may begin now, of which the server asked for asked.
+func (l limits) allow(now clock.Time, wait, asked time.Duration) bool {
+	return asked <= l.maxAsked && (l.first() == clock.Never || now.Add(wait) < l.first())
+}
+
+// passedBy names the limit that has ruled out a wait, of which the server asked for asked.
+func (l limits) passedBy(asked time.Duration) Reason {
 	switch {
-	case c.delay != nil:
-		return max(c.delay(retry), 0)
-	case r.resp != nil && r.resp.StatusCode == http.StatusTooManyRequests && !r.namesWait():
-		return limitedDelay(retry)
-	}
-	return defaultDelay(retry)
-}
-
-// limits returns the time by which an attempt must start, under the context's
-// deadline and under MaxElapsed.
-func (c *call) limits() (deadline, elapsed clock.Time) {
-	deadline, elapsed = clock.Never, clock.Never
-	if at, ok := c.req.Context().Deadline(); ok {
-		deadline = clock.Now().Add(time.Until(at))
-	}
-	if c.maxElapsed > 0 {
-		elapsed = c.began.Add(c.maxElapsed).Add(1) // a retry may start at MaxElapsed itself
-	}
-	return deadline, elapsed
-}
-
-// misfit says which limit rules out a wait of d, of which the server asked for asked.
-func (c *call) misfit(d, asked time.Duration) Reason {
-	deadline, elapsed := c.limits()
-	switch end := c.now.Add(d); {
-	case asked > c.mayAsk():
+	case asked > l.maxAsked:
 		return ReasonWait
-	case end >= elapsed && elapsed <= deadline && c.maxElapsed > 0:
-		return ReasonElapsed
-	case end >= deadline && deadline != clock.Never:
-		return ReasonDeadline
-	}
-	return ""
-}
-
-// planWait sets c.wait to the longer of the backoff and what the server asked for.
-func (c *call) planWait() Reason {
-	r := &c.last
-	c.wait = max(c.backoff(c.attempt), r.asked())
-	if reason := c.misfit(c.wait, r.asked()); reason != "" {
-		return reason
-	}
-	// Clients that were told the same time must not all return at it. Under
-	// Pace they return in order anyway.
-	if r.advice.Wait > 0 && !r.held {
-		room := min(c.limits()).Sub(c.now.Add(r.advice.Wait))
-		c.wait = max(c.wait, r.advice.Wait+upTo(max(min(r.advice.Wait/4, room/2), 0)))
-	}
-	return ""
-}
-
-// sleep waits for c.wait, and meanwhile frees the last response's connection.
-func (c *call) sleep() Reason {
-	until := c.now.Add(c.wait)
-	waited := c.drain()
-	if c.last.held && c.wait <= c.last.asked() && c.wait <= pace.MaxHold {
-		until = c.now // waiting in the key's queue keeps the request's place
-	}
-	if until > c.now {
-		c.interrupt().Wait(until, nil)
-		waited = true
-	}
-	if waited || c.hooks != nil {
-		c.now = clock.Now()
-	}
-	if c.interrupt().Fired() {
-		return ReasonCanceled
-	}
-	c.wait = 0
-	if c.maxElapsed > 0 && c.now.Sub(c.began) > c.maxElapsed { // a hook was slow
-		return ReasonElapsed
-	}
-	return ""
-}
-
-// admit waits until the budget allows a retry.
-func (c *call) admit() Reason {
-	if !c.budgeted || c.last.held {
-		return ""
-	}
-	if c.openTicket(); c.ticket.TryAdmit() {
-		return ""
-	}
-	deadline, elapsed := c.limits()
-	if deadline != clock.Never {
-		deadline -= (deadline - c.now) / 10 // leave time for the attempt, or to read the last response
-	}
-	terms := budget.Terms{
-		Invited: c.last.advice.Invited, Last: c.attempt+1 == c.maxAttempts,
-		Schedule: c.scheduleEnd(), Limit: min(deadline, elapsed-1),
-	}
-	admitted := c.ticket.Wait(terms, c.interrupt())
-	c.now = clock.Now()
-	switch {
-	case c.interrupt().Fired():
-		return ReasonCanceled
-	case !admitted:
-		return ReasonBudget
-	}
-	return ""
-}
-
-// scheduleEnd returns when the last attempt would start if the budget let all
-// the others go at once.
-func (c *call) scheduleEnd() clock.Time {
-	if c.schedule != 0 {
-		return c.schedule
-	}
-	c.schedule = c.now
-	left := c.maxAttempts - c.attempt - 1
-	var d time.Duration
-	for i := range min(left, maxLookAhead) {
-		d = c.backoff(c.attempt + 1 + i)
-		c.schedule = c.schedule.Add(d)
-	}
-	c.schedule = c.schedule.Add(clock.Scale(float64(max(left-maxLookAhead, 0)), d))
-	return c.schedule
-}
-
-// takeTurn waits until Pace allows an attempt.
-func (c *call) takeTurn() Reason {
-	if !c.gate.IsSet() || c.gate.TryPass(c.now) {
-		return ""
-	}
-	return c.queueForTurn()
-}
-
-func (c *call) queueForTurn() Reason {
-	c.ticket.Yield() // other keys may need the host's window
-	deadline, elapsed := c.limits()
-	terms := pace.Terms{Began: c.began, Limit: min(deadline, elapsed), MaxHold: c.mayAsk()}
-	ok, left := c.gate.Wait(terms, c.interrupt())
-	c.now = clock.Now()
-	switch {
-	case c.interrupt().Fired():
-		return ReasonCanceled
-	case ok:
-		return ""
-	}
-	c.wait = left
-	switch {
-	case left > terms.MaxHold:
-		return ReasonWait
-	case elapsed < deadline:
+	case l.cutoff <= l.deadline:
 		return ReasonElapsed
 	}
 	return ReasonDeadline
 }
 
-// updatePace tells the request's key what the response to the attempt that began
-// at start says of the rate limit.
-func (c *call) updatePace(start clock.Time) {
-	r := &c.last
+// backoff returns the policy's own wait before the given retry, after the failure in last.
+func backoff(p *policy, last *result, retry int) time.Duration {
+	switch {
+	case p.delay != nil:
+		return max(p.delay(retry), 0)
+	case last.resp != nil && last.resp.StatusCode == http.StatusTooManyRequests && !last.namesWait():
+		return limitedDelay(retry)
+	}
+	return defaultDelay(retry)
+}
+
+// planWait returns the longer of the backoff and what the server asked for, with the
+// limit that rules it out, if one does. inOrder says that Pace will order the retries.
+func planWait(p *policy, last *result, l limits, now clock.Time, inOrder bool) (time.Duration, Reason) {
+	wait := max(backoff(p, last, last.number), last.asked())
+	if !l.allow(now, wait, last.asked()) {
+		return wait, l.passedBy(last.asked())
+	}
+	// Clients that were told the same time must not all return at it.
+	if told := last.advice.Wait; told > 0 && !inOrder {
+		room := l.first().Sub(now.Add(told))
+		wait = max(wait, told+upTo(max(min(told/4, room/2), 0)))
+	}
+	return wait, ""
+}
+
+// schedule adds up the delays of all the retries that the policy allows.
+func schedule(p *policy, last *result) time.Duration {
+	var end clock.Time
+	var delay time.Duration
+	retries := p.maxAttempts - 1
+	for i := range min(retries, maxLookAhead) {
+		delay = backoff(p, last, i+1)
+		end = end.Add(delay)
+	}
+	return end.Add(clock.Scale(float64(max(retries-maxLookAhead, 0)), delay)).Sub(0)
+}
+
+// termsOf says how long the attempt after last may wait for admission.
+func termsOf(p *policy, x *exchange, last *result, l limits) admission.Terms {
+	terms := admission.Terms{Began: x.began, Deadline: l.deadline, Cutoff: l.cutoff, MaxHold: l.maxAsked}
+	if last.failed() {
+		terms.Retry, terms.Invited, terms.Last = true, last.advice.Invited, last.number+1 == p.maxAttempts
+		terms.Schedule = schedule(p, last)
+	}
+	return terms
+}
+
+// outcomeOf is what admission is told of r.
+func outcomeOf(p *policy, r *result, paced bool) admission.Outcome {
+	o := admission.Outcome{Kind: r.kind, Start: r.start, Final: !r.failed()}
+	if r.kind != admission.Succeeded {
+		o.End = clock.Now()
+	}
+	if !paced || r.resp == nil {
+		return o
+	}
 	advice := r.advice
 	if r.resp.StatusCode < http.StatusBadRequest {
 		advice = retryafter.Limit(r.resp.Header)
 	}
-	refused := r.resp.StatusCode == http.StatusTooManyRequests || r.resp.StatusCode == http.StatusForbidden && r.verdict != Final
-	hold := max(advice.Wait, r.minWait)
 	switch {
-	case refused && !r.namesWait():
-		hold = c.backoff(c.attempt)
-	case !refused && (!advice.Exhausted || hold == 0):
-		if r.verdict == Final {
-			c.gate.Accepted(start)
-		}
-		return
+	case r.kind == admission.Limited && !r.namesWait():
+		o.Hold = backoff(p, r, r.number)
+	case r.kind == admission.Limited || advice.Exhausted:
+		o.Hold = max(advice.Wait, r.minWait)
 	}
-	c.gate.Hold(start, clock.Now(), hold, refused)
-	r.held = refused
+	return o
 }

@@ -15,13 +15,6 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-const sec = time.Second
-
-func assertBetween(t *testing.T, lo, hi, got time.Duration) {
-	t.Helper()
-	assert.True(t, got >= lo && got <= hi, "%v is not from %v to %v", got, lo, hi)
-}
-
 func TestSchedules(t *testing.T) {
 	var none httpretry.Option
 	for name, c := range map[string]struct {

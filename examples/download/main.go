@@ -55,7 +55,7 @@ func download(ctx context.Context, out io.Writer, url, name string) error {
 	if err != nil {
 		return err
 	}
-	req.Header.Set("Accept-Encoding", "identity") // a body that net/http decompresses cannot be resumed
+	req.Header.Set("Accept-Encoding", "identity") // so that the length is known, and a resume can ask for a range
 	resp, err := client.Do(req)
 	if err != nil {
 		return err

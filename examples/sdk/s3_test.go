@@ -16,6 +16,8 @@ import (
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 var (
@@ -61,29 +63,15 @@ func getObject(t *testing.T, s *server, byteRange *string) (string, error) {
 	return string(text), err
 }
 
-type cutter struct {
-	http.ResponseWriter
-	left int
-}
-
-func (c *cutter) Write(p []byte) (int, error) {
-	n, err := c.ResponseWriter.Write(p[:min(len(p), c.left)])
-	if c.left -= n; n < len(p) {
-		panic(http.ErrAbortHandler)
-	}
-	return n, err
-}
-
-func cut(h http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) { h(&cutter{w, 300_000}, r) }
-}
+func cut(h http.HandlerFunc) http.HandlerFunc { return testkit.Cut(300_000, abort, h) }
 
 func TestS3CutDownloadIsResumed(t *testing.T) {
 	fake := fakeS3(t)
 	s := serve(t, slowDown, cut(fake), slowDown, cut(fake))
 	got, err := getObject(t, s, nil)
 	require.NoError(t, err)
-	assert.True(t, got == object && s.calls.Load() >= 6)
+	assert.Zero(t, strings.Compare(object, got))
+	assert.GreaterOrEqual(t, s.calls.Load(), int32(6))
 }
 
 // gofakes3 ignores If-Range, and sends a part of the new object.
@@ -99,11 +87,15 @@ func TestS3ReplacedObjectIsNeverSpliced(t *testing.T) {
 	assert.True(t, strings.HasPrefix(object, got))
 }
 
-func TestS3SignedRangeIsNotRewritten(t *testing.T) {
-	s := serve(t, cut(fakeS3(t)))
-	_, err := getObject(t, s, aws.String("bytes=10-900000"))
-	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
-	assert.EqualValues(t, 1, s.calls.Load())
+func TestS3SignedRangeIsRepeatedAsItWas(t *testing.T) {
+	const signed = "bytes=10-900000"
+	fake := fakeS3(t)
+	got, err := getObject(t, serve(t, cut(fake), func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, signed, r.Header.Get("Range"))
+		fake(w, r)
+	}), aws.String(signed))
+	require.NoError(t, err)
+	assert.Zero(t, strings.Compare(object[10:900001], got))
 }
 
 func TestS3RetriesDoNotMultiply(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/coder/websocket"
@@ -13,10 +14,12 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-// ConnectClient is for a connect-go client. Every call is a POST, so name the
-// procedures that are safe to repeat.
+// ConnectClient is for a connect-go client. Every call is a POST, and a handler may
+// fail with any code after it has acted, so name the procedures that are safe to repeat.
 func ConnectClient(base http.RoundTripper, idempotent ...string) *http.Client {
-	isListed := func(r *http.Request) bool { return slices.Contains(idempotent, r.URL.Path) }
+	isListed := func(r *http.Request) bool {
+		return slices.ContainsFunc(idempotent, func(procedure string) bool { return strings.HasSuffix(r.URL.Path, procedure) })
+	}
 	return &http.Client{Transport: httpretry.NewTransport(base, httpretry.When(isListed, httpretry.Idempotent(true)))}
 }
 

@@ -31,7 +31,7 @@ func unary(err error) http.HandlerFunc {
 }
 
 func connectTo(s *server, idempotent ...string) *connect.Client[text, text] {
-	return connect.NewClient[text, text](ConnectClient(s.Client().Transport, idempotent...), s.URL+procedure)
+	return connect.NewClient[text, text](ConnectClient(s.Client().Transport, idempotent...), s.URL+"/api"+procedure)
 }
 
 func TestConnectUnary(t *testing.T) {
@@ -42,12 +42,15 @@ func TestConnectUnary(t *testing.T) {
 		s := serve(t, reply(503, ""), unavailable, unary(nil))
 		resp, err := connectTo(s, procedure).CallUnary(t.Context(), connect.NewRequest(wrapperspb.String(large)))
 		require.NoError(t, err)
-		assert.True(t, resp.Msg.GetValue() == large && s.calls.Load() == 3)
+		assert.Zero(t, strings.Compare(large, resp.Msg.GetValue()))
+		assert.EqualValues(t, 3, s.calls.Load())
 
-		s = serve(t, unavailable)
-		_, err = connectTo(s).CallUnary(t.Context(), connect.NewRequest(wrapperspb.String("a")))
-		assert.Equal(t, connect.CodeUnavailable, connect.CodeOf(err))
-		assert.EqualValues(t, 1, s.calls.Load(), "the procedure is not listed")
+		for _, code := range []connect.Code{connect.CodeUnavailable, connect.CodeResourceExhausted, connect.CodeDeadlineExceeded} {
+			s = serve(t, unary(connect.NewError(code, errors.New("after the write"))))
+			_, err = connectTo(s).CallUnary(t.Context(), connect.NewRequest(wrapperspb.String("a")))
+			assert.Equal(t, code, connect.CodeOf(err))
+			assert.EqualValues(t, 1, s.calls.Load(), "the procedure is not listed")
+		}
 	}
 
 	s := serve(t, unary(connect.NewError(connect.CodeInternal, errors.New("bug"))))

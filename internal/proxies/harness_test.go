@@ -1,6 +1,6 @@
 //go:build proxies
 
-// Package proxies tests httpretry in front of real nginx, HAProxy and Varnish,
+// Package proxies tests httpretry in front of real nginx, HAProxy, Varnish and Caddy,
 // which it starts on loopback. A missing server fails the test.
 package proxies
 
@@ -36,6 +36,8 @@ var (
 		events {}
 		http {
 			access_log off;
+			types { text/plain txt; }
+			default_type application/octet-stream;
 			client_body_temp_path $DIR/a; proxy_temp_path $DIR/b; fastcgi_temp_path $DIR/c; uwsgi_temp_path $DIR/d; scgi_temp_path $DIR/e;
 			limit_req_zone $binary_remote_addr zone=all:1m rate=20r/s;
 			server {
@@ -44,7 +46,7 @@ var (
 				location / { proxy_pass http://$BACK; }
 				location /limited { limit_req zone=all burst=5 nodelay; proxy_pass http://$BACK; }
 				location /limited429 { limit_req zone=all burst=5 nodelay; limit_req_status 429; proxy_pass http://$BACK; }
-				location /files/ { alias $DIR/; }
+				location /files/ { alias $DIR/; gzip on; gzip_types text/plain; }
 			}
 		}`}
 	haproxy = proxy{"HAProxy", "haproxy -db -f $DIR/config", `
@@ -59,11 +61,31 @@ var (
 			server back $BACK
 		`}
 	varnish = proxy{"Varnish", "varnishd -F -j none -T none -n $DIR/work -s malloc,16m -a $FRONT -b $BACK -t 0 -p default_grace=0 -p first_byte_timeout=1", ""}
+	caddy   = proxy{"Caddy", "env HOME=$DIR XDG_CONFIG_HOME=$DIR XDG_DATA_HOME=$DIR caddy run --adapter caddyfile --config $DIR/config", `
+		{
+			admin off
+			auto_https off
+		}
+		http://$FRONT {
+			bind 127.0.0.1
+			encode gzip
+			handle_path /files/* {
+				root * $DIR
+				file_server
+			}
+			handle {
+				reverse_proxy $BACK {
+					transport http {
+						response_header_timeout 1s
+					}
+				}
+			}
+		}`}
 )
 
 func eachProxy(t *testing.T, test func(t *testing.T, p proxy)) {
 	t.Helper()
-	for _, p := range []proxy{nginx, haproxy, varnish} {
+	for _, p := range []proxy{nginx, haproxy, varnish, caddy} {
 		t.Run(p.name, func(t *testing.T) { test(t, p) })
 	}
 }

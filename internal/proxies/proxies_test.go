@@ -3,14 +3,8 @@
 package proxies
 
 import (
-	"bytes"
-	"context"
-	"crypto/rand"
 	"io"
-	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -113,46 +107,4 @@ func TestNginxLimitReqIsRiddenOut(t *testing.T) {
 			assert.Positive(t, retried)
 		})
 	}
-}
-
-// cutConn ends after a number of bytes, as a broken link does.
-type cutConn struct {
-	net.Conn
-	limited io.Reader
-}
-
-func (c cutConn) Read(p []byte) (int, error) { return c.limited.Read(p) }
-
-func TestACutNginxDownload(t *testing.T) {
-	_, back := backend(t, "127.0.0.1:0", answer)
-	front, dir := nginx.start(t, back)
-	store := func(age time.Duration) []byte {
-		content, name := make([]byte, 8<<20), filepath.Join(dir, "file")
-		_, _ = rand.Read(content)
-		require.NoError(t, os.WriteFile(name, content, 0o600))
-		require.NoError(t, os.Chtimes(name, time.Time{}, time.Now().Add(-age)))
-		return content
-	}
-	download := func(onBreak func()) outcome {
-		base := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return cutConn{conn, io.LimitReader(conn, 1<<20)}, err
-		}}
-		client := httpretry.WrapClient(&http.Client{Transport: base}, httpretry.OnRetry(func(httpretry.Event) { onBreak() }))
-		return send(t.Context(), client, http.MethodGet, "http://"+front+"/files/file")
-	}
-
-	content, breaks := store(time.Hour), 0
-	got := download(func() { breaks++ })
-	require.NoError(t, got.err)
-	assert.True(t, bytes.Equal(content, got.body))
-	assert.Equal(t, 8, breaks)
-
-	got = download(func() { store(time.Minute) })
-	require.ErrorIs(t, got.err, io.ErrUnexpectedEOF, "replaced")
-	assert.True(t, bytes.HasPrefix(content, got.body))
-
-	store(0)
-	got = download(func() { t.Error("a file this new could change and keep its ETag") })
-	require.ErrorIs(t, got.err, io.ErrUnexpectedEOF)
 }

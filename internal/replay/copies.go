@@ -1,170 +1,217 @@
 package replay
 
 import (
+	"bytes"
+	"context"
 	"io"
 	"net/http"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/digest"
 )
 
-// readPatience is how long Rewind waits for an old attempt's Read, which
-// closing its copy should have ended.
-const readPatience = time.Second
+// headLimit is how much is recorded of a body that has a GetBody and a length. Such
+// a body is seldom one that middleware has replaced.
+const headLimit = 256 << 10
 
-// copies replays a body through the caller's GetBody. The copies may share one
-// cursor, so all the old ones are closed and idle before a new one is asked for.
+// copies replays a stream that has a GetBody. Middleware may have replaced Body and
+// left GetBody, so a retry uses a recording while there is one, and after that only
+// a copy that starts with the bytes that Body gave.
+//
+// The copies may share one cursor, so all the old ones are closed and idle before a
+// retry asks for another.
 type copies struct {
-	get    func() (io.ReadCloser, error)
-	length int64
-	next   io.ReadCloser
+	get         func() (io.ReadCloser, error)
+	independent bool // the copies are known to share nothing
+	original    *stream
 
 	mu      sync.Mutex
-	open    []*copyReader
-	reading int
-	idle    clock.Signal
-	err     error
+	current *stream
+	open    []*stream // the original and every copy since the last rewind
+	few     [1]*stream
 }
 
-func newCopies(req *http.Request) *copies {
-	c := &copies{get: req.GetBody, length: req.ContentLength}
-	c.next = c.guard(req.Body, 0)
+// newRequestCode identifies the GetBody functions that http.NewRequest makes.
+var newRequestCode = [...]uintptr{
+	getBodyCode(bytes.NewReader([]byte{0})),
+	getBodyCode(bytes.NewBuffer([]byte{0})),
+	getBodyCode(strings.NewReader("0")),
+}
+
+func getBodyCode(body io.Reader) uintptr {
+	req, _ := http.NewRequest(http.MethodPut, "", body) // cannot fail for these arguments
+	return reflect.ValueOf(req.GetBody).Pointer()
+}
+
+func newCopies(req *http.Request, limits Limits) *copies {
+	s := newStream(req, limits)
+	s.summed = true
+	if req.ContentLength > 0 {
+		s.tape.limits = Limits{Memory: min(limits.Memory, headLimit), Quota: limits.Quota}
+	}
+	c := &copies{get: req.GetBody, original: s, current: s, few: [1]*stream{s}}
+	c.independent = slices.Contains(newRequestCode[:], reflect.ValueOf(req.GetBody).Pointer())
+	c.open = c.few[:]
 	return c
 }
 
-func (c *copies) Attach(req *http.Request) { req.Body, req.GetBody = c.next, c.getBody }
+func (c *copies) streams() (current *stream, open []*stream) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current, c.open
+}
 
-// getBody also serves the base, so that Rewind reaches the copies made there.
-func (c *copies) getBody() (io.ReadCloser, error) {
+func (c *copies) attach(req *http.Request, attempt Attempt) {
+	c.current.attach(req, attempt)
+	ctx := req.Context()
+	req.GetBody = func() (io.ReadCloser, error) {
+		if !c.independent {
+			_, open := c.streams()
+			for _, s := range open {
+				s.forget()
+			}
+		}
+		s, err := c.copy(clock.Interrupt{Done: ctx.Done()})
+		if err != nil {
+			return nil, err
+		}
+		s.first.ctx, s.lost = context.Background(), true
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.open = append(c.open, s)
+		return &s.first, nil
+	}
+}
+
+// copy returns a new copy, having read another to see that it is the same body.
+func (c *copies) copy(interrupt clock.Interrupt) (*stream, error) {
+	c.original.mu.Lock()
+	sent, whole := c.original.sum, c.original.end == io.EOF
+	c.original.mu.Unlock()
+	if sent.Len > 0 {
+		probe, err := c.fetch()
+		if err != nil {
+			return nil, err
+		}
+		if !startsWith(probe, sent, whole, interrupt) {
+			return nil, errOther
+		}
+	}
+	body, err := c.fetch()
+	if err != nil {
+		return nil, err
+	}
+	s := streamOf(body, c.original.length)
+	s.isCopy = true
+	return s, nil
+}
+
+// fetch calls GetBody, and refuses a copy that is plainly of another length.
+func (c *copies) fetch() (io.ReadCloser, error) {
 	body, err := c.get()
 	if err != nil {
 		return nil, err
 	}
-	if body == nil || !mayHold(body, c.length) {
-		return nil, errShort
+	var m memory
+	if length := c.original.length; body == nil || length > 0 && (body == http.NoBody || m.take(body) && m.len() != length) {
+		return nil, errOther
 	}
-	return c.guard(body, c.length), nil
+	return body, nil
 }
 
-// mayHold is false for a copy that is plainly not n bytes long, where n is a
-// request's ContentLength and so may be unknown.
-func mayHold(body io.ReadCloser, n int64) bool {
-	if n <= 0 {
-		return true
+// startsWith reads and closes body. If whole is set, nothing may follow the start.
+func startsWith(body io.ReadCloser, start digest.Sum, whole bool, interrupt clock.Interrupt) bool {
+	defer func() { _ = body.Close() }() // it was only read
+	var got digest.Sum
+	if equal, _ := got.Extend(interruptible{body, interrupt}, start); !equal || !whole {
+		return equal
 	}
-	m := unwrap(body)
-	return body != http.NoBody && (m == nil || int64(m.Len()) == n)
+	_, err := io.ReadFull(body, make([]byte, 1))
+	return err == io.EOF
 }
 
-func (c *copies) guard(body io.ReadCloser, owed int64) io.ReadCloser {
-	if body == http.NoBody {
-		return body // wrapped, it would be sent chunked
-	}
-	if own := fork(body); own != nil {
-		return io.NopCloser(own)
-	}
-	r := &copyReader{owner: c, src: source{ReadCloser: body}, owed: owed}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open = append(c.open, r)
-	return r
+type interruptible struct {
+	io.Reader
+	interrupt clock.Interrupt
 }
 
-func (c *copies) CanRewind() bool { return c.Err() == nil }
-
-func (c *copies) Rewind(interrupt clock.Interrupt) bool {
-	c.Close()
-	if !c.awaitIdle(interrupt) {
-		return false
-	}
-	var err error
-	c.next, err = c.getBody()
-	return err == nil
-}
-
-func (c *copies) awaitIdle(interrupt clock.Interrupt) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reading > 0 {
-		idle := clock.NewSignal()
-		c.idle = idle
-		c.mu.Unlock()
-		interrupt.Wait(clock.Now().Add(readPatience), idle)
-		c.mu.Lock()
-	}
-	return c.reading == 0 && c.err == nil
-}
-
-func (c *copies) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.err
-}
-
-// Release leaves the copy in use to the base. It closes those that the base asked
-// for and passed over, as HTTP/2 does when it finds no connection for a try.
-func (c *copies) Release() {
-	c.mu.Lock()
-	var unused []*copyReader
-	for i, r := range c.open {
-		if !r.used && io.ReadCloser(r) != c.next && i < len(c.open)-1 {
-			unused = append(unused, r)
-		}
-	}
-	c.mu.Unlock()
-	closeAll(unused)
-}
-
-func (c *copies) Close() {
-	c.mu.Lock()
-	open := c.open
-	c.open = nil
-	c.mu.Unlock()
-	closeAll(open)
-}
-
-func closeAll(readers []*copyReader) {
-	for _, r := range readers {
-		_ = r.Close() // no result depends on them
-	}
-}
-
-type copyReader struct {
-	owner *copies
-	src   source
-	owed  int64 // bytes that must come before EOF
-	used  bool
-}
-
-func (r *copyReader) Read(p []byte) (int, error) {
-	c := r.owner
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if r.src.closed {
+func (r interruptible) Read(p []byte) (int, error) {
+	if r.interrupt.Fired() {
 		return 0, errDetached
 	}
-	r.used = true
-	c.reading++
-	c.mu.Unlock()
-	n, err := r.src.Read(p)
-	c.mu.Lock()
-	if c.reading--; c.reading == 0 {
-		c.idle.Notify()
-	}
-	// HTTP/2 would end a short body as if it were whole.
-	if r.owed -= int64(n); err == io.EOF && r.owed > 0 {
-		err = errShort
-	}
-	if err != nil && err != io.EOF && !r.src.closed {
-		c.err = err
-	}
-	return n, err
+	return r.Reader.Read(p)
 }
 
-func (r *copyReader) Close() error {
-	r.owner.mu.Lock()
-	closer := r.src.takeCloser(true)
-	r.owner.mu.Unlock()
-	return closer.Close()
+func (c *copies) canRewind() bool { return c.err() == nil }
+
+func (c *copies) rewind(interrupt clock.Interrupt) bool {
+	current, open := c.streams()
+	recorded := current.rewind(interrupt)
+	idle := true
+	for _, s := range open {
+		if s != current || !recorded {
+			s.close(interrupt)
+			idle = idle && !s.Sending()
+		}
+	}
+	if !recorded {
+		if !idle || c.err() != nil {
+			return false
+		}
+		var err error
+		if current, err = c.copy(interrupt); err != nil {
+			return false
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current, c.open = current, []*stream{current}
+	return true
+}
+
+func (c *copies) err() error {
+	_, open := c.streams()
+	for _, s := range open {
+		if err := s.err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *copies) Sending() bool {
+	_, open := c.streams()
+	return slices.ContainsFunc(open, (*stream).Sending)
+}
+
+func (c *copies) Unblock() {
+	_, open := c.streams()
+	for _, s := range open {
+		s.Unblock()
+	}
+}
+
+// release leaves the copy in use to the base. It closes those that the base asked
+// for and passed over, as HTTP/2 does when it finds no connection for a try.
+func (c *copies) release() {
+	current, open := c.streams()
+	for i, s := range open {
+		s.mu.Lock()
+		if s != current && i < len(open)-1 && s.sum.Len == 0 && s.reader == nil {
+			s.current.done = true
+		}
+		s.mu.Unlock()
+		s.release()
+	}
+}
+
+func (c *copies) close(interrupt clock.Interrupt) {
+	_, open := c.streams()
+	for _, s := range open {
+		s.close(interrupt)
+	}
 }

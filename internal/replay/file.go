@@ -11,20 +11,21 @@ import (
 	"github.com/httpretry/httpretry/internal/clock"
 )
 
-// file replays a regular file in place. The first attempt reads through the
-// file's own offset, which allows sendfile. Later ones use ReadAt, so a first
-// attempt that is still sending cannot disturb them.
+// file replays a regular file in place. The first attempt to read it does so through
+// the file's own offset, which allows sendfile. Later ones use ReadAt, so one that is
+// still sending cannot disturb them.
 type file struct {
 	f     *os.File
-	info  fs.FileInfo
 	start int64
 	first fileReader
 
 	mu       sync.Mutex
-	src      source
+	info     fs.FileInfo // from before any of it was read
 	current  *fileReader
+	touched  bool // some of it may have been read
 	released bool
-	err      error
+	closed   bool
+	fault    error
 }
 
 // newFile accepts only *os.File itself: a type that embeds one may override Read.
@@ -41,61 +42,93 @@ func newFile(body io.ReadCloser) *file {
 	if err != nil {
 		return nil
 	}
-	b := &file{f: f, info: info, start: start, src: source{ReadCloser: f}}
+	b := &file{f: f, info: info, start: start}
 	b.first.owner, b.current = b, &b.first
 	return b
 }
 
-func (b *file) Attach(req *http.Request) {
-	if b.current == &b.first {
-		req.Body = sendable{b.current}
-	} else {
+func (b *file) attach(req *http.Request, _ Attempt) {
+	if b.current.rereads {
 		req.Body = b.current
+	} else {
+		req.Body = sendable{b.current}
 	}
 }
 
+// unchanged also reads the last byte, since files in /sys hold less than their size.
 func (b *file) unchanged() bool {
 	now, err := b.f.Stat()
-	return err == nil && now.Size() == b.info.Size() && now.ModTime().Equal(b.info.ModTime())
-}
-
-func (b *file) CanRewind() bool { return b.Err() == nil && b.unchanged() }
-
-func (b *file) Rewind(clock.Interrupt) bool {
-	if !b.CanRewind() {
+	if err != nil || now.Size() != b.info.Size() || !now.ModTime().Equal(b.info.ModTime()) {
 		return false
 	}
+	n, _ := b.f.ReadAt(make([]byte, 1), now.Size()-1)
+	return n == 1
+}
+
+func (b *file) replayable() bool { return b.fault == nil && (!b.touched || b.unchanged()) }
+
+func (b *file) canRewind() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return b.replayable()
+}
+
+func (b *file) rewind(clock.Interrupt) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.replayable() {
+		return false
+	}
+	if !b.touched {
+		info, err := b.f.Stat()
+		if err != nil {
+			return false
+		}
+		b.info = info
+	}
 	b.current.done = true
-	b.current = &fileReader{owner: b, offset: b.start}
+	b.current = &fileReader{owner: b, offset: b.start, rereads: b.touched}
 	return true
 }
 
-func (b *file) Err() error {
+func (b *file) err() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.err
+	return b.fault
 }
 
-func (b *file) Release() { b.update(func() { b.released = true }) }
+func (b *file) Sending() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.current.done && !b.current.atEnd
+}
 
-func (b *file) Close() { b.update(func() { b.released, b.current.done = true, true }) }
+// Unblock has nothing to do, since a regular file never waits for its writer.
+func (b *file) Unblock() {}
+
+func (b *file) release() { b.update(func() { b.released = true }) }
+
+func (b *file) close(clock.Interrupt) { b.update(func() { b.released, b.current.done = true, true }) }
 
 // update makes a change and closes the file if nothing needs it any more.
 func (b *file) update(change func()) {
 	b.mu.Lock()
 	change()
-	closer := b.src.takeCloser(b.released && (b.current.done || b.current.atEnd))
+	due := !b.closed && b.released && (b.current.done || b.current.atEnd)
+	b.closed = b.closed || due
 	b.mu.Unlock()
-	_ = closer.Close() // nothing was written, so nothing can be lost
+	if due {
+		_ = b.f.Close() // nothing was written, so nothing can be lost
+	}
 }
 
+// fileReader is the body of one attempt.
 type fileReader struct {
-	owner  *file
-	offset int64
-	done   bool
-	atEnd  bool
+	owner   *file
+	offset  int64
+	rereads bool
+	done    bool
+	atEnd   bool
 }
 
 func (r *fileReader) Read(p []byte) (n int, err error) {
@@ -107,13 +140,15 @@ func (r *fileReader) Read(p []byte) (n int, err error) {
 		return 0, errDetached
 	case r.atEnd:
 		return 0, io.EOF
-	case r == &b.first:
-		n, err = b.f.Read(p)
-	default:
+	case r.rereads:
 		n, err = r.reread(p)
+	default:
+		b.touched = true
+		n, err = b.f.Read(p)
 	}
-	if r.atEnd = err == io.EOF; err != nil && !r.atEnd {
-		b.err = err
+	r.atEnd = err == io.EOF
+	if err != nil && !r.atEnd {
+		b.fault = err
 	}
 	return n, err
 }
@@ -142,4 +177,13 @@ func (r *fileReader) Close() error {
 // sendable has the method by which package net finds a file for sendfile.
 type sendable struct{ *fileReader }
 
-func (s sendable) SyscallConn() (syscall.RawConn, error) { return s.owner.f.SyscallConn() }
+func (s sendable) SyscallConn() (syscall.RawConn, error) {
+	b := s.owner
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s.done {
+		return nil, errDetached
+	}
+	b.touched = true
+	return b.f.SyscallConn()
+}

@@ -11,74 +11,59 @@ import (
 // nopCloser is the type that io.NopCloser gives to the readers of bytes and strings.
 var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 
-// snapshotters identify the GetBody functions that http.NewRequest makes.
-var snapshotters = [...]uintptr{
-	getBodyCode(bytes.NewReader([]byte{0})),
-	getBodyCode(bytes.NewBuffer([]byte{0})),
-	getBodyCode(strings.NewReader("0")),
+// memory is where a body of bytes or of a string stood before the first attempt.
+// It is taken from Body itself, since middleware that replaces Body may leave the
+// GetBody of the old one.
+type memory struct {
+	kind  memoryKind
+	bytes bytes.Reader
+	text  strings.Reader
 }
 
-func getBodyCode(body io.Reader) uintptr {
-	req, _ := http.NewRequest(http.MethodPut, "", body) // cannot fail for these arguments
-	return reflect.ValueOf(req.GetBody).Pointer()
-}
+type memoryKind uint8
 
-// FromNewRequest reports whether req has an in-memory body as http.NewRequest
-// sets it up. Its copies are independent and cannot fail, so it needs no Body.
-// Any other GetBody may rewind a cursor that an old attempt is still reading.
-func FromNewRequest(req *http.Request) bool {
-	code := reflect.ValueOf(req.GetBody).Pointer()
-	return (code == snapshotters[0] || code == snapshotters[1] || code == snapshotters[2]) &&
-		reflect.TypeOf(req.Body) == nopCloser
-}
-
-// Copy returns a new body for a request that is FromNewRequest, or nil if its body
-// has been replaced by one of another length.
-func Copy(req *http.Request) io.ReadCloser {
-	body, _ := req.GetBody() // cannot fail
-	if !mayHold(body, req.ContentLength) {
-		return nil
-	}
-	return body
-}
-
-// memory is a reader that never blocks or fails.
-type memory interface {
-	io.Reader
-	Len() int
-}
+const (
+	notInMemory memoryKind = iota
+	inBytes
+	inString
+)
 
 // InMemory reports whether body is an io.NopCloser around bytes or a string.
-func InMemory(body io.ReadCloser) bool { return unwrap(body) != nil }
+func InMemory(body io.ReadCloser) bool { return new(memory).take(body) }
 
-func unwrap(body io.ReadCloser) memory {
+func (m *memory) take(body io.ReadCloser) bool {
 	if reflect.TypeOf(body) != nopCloser {
-		return nil
+		return false
 	}
 	switch r := reflect.ValueOf(body).Field(0).Interface().(type) {
 	case *bytes.Reader:
-		return r
-	case *strings.Reader:
-		return r
+		m.kind, m.bytes = inBytes, *r
 	case *bytes.Buffer:
-		return r
+		m.kind, m.bytes = inBytes, *bytes.NewReader(r.Bytes())
+	case *strings.Reader:
+		m.kind, m.text = inString, *r
 	}
-	return nil
+	return m.kind != notInMemory
 }
 
-// fork returns a reader of the same bytes with a cursor of its own, or nil if
-// body is not in memory. net/http sends such a reader in one write with the
-// headers, and any wrapper in two.
-func fork(body io.ReadCloser) memory {
-	switch r := unwrap(body).(type) {
-	case *bytes.Reader:
-		own := *r
-		return &own
-	case *strings.Reader:
-		own := *r
-		return &own
-	case *bytes.Buffer:
-		return bytes.NewReader(r.Bytes())
+func (m *memory) len() int64 { return int64(m.bytes.Len() + m.text.Len()) }
+
+// open returns a reader with a cursor of its own. net/http sends one of these types
+// in one write with the headers, and any other in two.
+func (m memory) open() io.ReadCloser {
+	if m.kind == inString {
+		own := m.text
+		return io.NopCloser(&own)
 	}
-	return nil
+	own := m.bytes
+	return io.NopCloser(&own)
+}
+
+// attach adds no GetBody where there was none, since that would let net/http
+// repeat a write by itself.
+func (m memory) attach(req *http.Request) {
+	req.Body = m.open()
+	if req.GetBody != nil {
+		req.GetBody = func() (io.ReadCloser, error) { return m.open(), nil }
+	}
 }

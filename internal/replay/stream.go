@@ -3,153 +3,283 @@ package replay
 import (
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/digest"
+	"github.com/httpretry/httpretry/internal/relay"
 )
 
-// stream replays a body that can be read once, by recording it while it is
-// sent. It never reads before an attempt asks.
+const (
+	// readPatience is how long to wait for a Read that closing should have ended.
+	readPatience = time.Second
+	// closePatience is how long to wait for a Close, which may block: that of a
+	// server's request body waits for its client.
+	closePatience = 20 * time.Millisecond
+)
+
+// stream replays a body that can be read once, by recording it while it is sent.
 //
-// net/http ends a blocked Read by closing the body, but a source that is closed
-// is lost to the next attempt. So while a replay is possible the source is read
-// on another goroutine: Close ends only the wait for it, and bytes that arrive
-// late are recorded.
+// net/http ends a blocked Read by closing the body, but a source that is closed is
+// lost to the next attempt. So while a replay is possible, an attempt's Close leaves
+// the source open, and the bytes of a Read that outlasts its attempt are recorded.
 type stream struct {
+	src    io.ReadCloser
 	length int64 // the request's ContentLength
-	inline bool  // the source never blocks
-	first  streamReader
+	summed bool  // keep sum
+	isCopy bool  // it came from GetBody
+	// The source may set the caller's trailers at any time until it ends, so a
+	// retry has its own, which start as they were declared.
+	trailer, declared http.Header
+	first             streamReader
 
 	mu       sync.Mutex
-	src      source
 	tape     tape
+	sum      digest.Sum // of what the source has given; its Len is always kept
 	current  *streamReader
-	fetching bool  // a Read of the source is under way
-	end      error // what the source ended with
-	fault    error // the source's own failure
-	lost     bool  // bytes have been read, or are being read, that no replay will have
+	reader   *streamReader // the one that is in the source's Read, or nil
+	changed  chan struct{} // closed at the next change, if anyone waits for one
+	end      error         // what the source ended with
+	fault    error         // the source's own failure
+	panicked *relay.Panic  // in the source, and not yet raised
+	lost     bool          // bytes have been read, or are being read, that no replay will have
 	released bool
+	closing  bool // the source's Close has begun
+	closed   bool // and has returned
 }
 
 func newStream(req *http.Request, limits Limits) *stream {
-	s := &stream{length: req.ContentLength, inline: InMemory(req.Body), src: source{ReadCloser: req.Body}}
+	s := streamOf(req.Body, req.ContentLength)
 	s.tape.limits = limits.forLength(req.ContentLength)
+	s.trailer, s.declared = req.Trailer, req.Trailer.Clone()
+	return s
+}
+
+// streamOf returns a stream that records nothing.
+func streamOf(src io.ReadCloser, length int64) *stream {
+	s := &stream{src: src, length: length}
 	s.first.owner, s.current = s, &s.first
 	return s
 }
 
-func (s *stream) Attach(req *http.Request) {
-	s.current.ctx = req.Context()
-	req.Body = s.current
+func (s *stream) attach(req *http.Request, attempt Attempt) {
+	r := s.current
+	r.ctx, r.attempt, req.Body = req.Context(), attempt, r
+	if r != &s.first && s.trailer != nil {
+		r.trailer = s.declared.Clone()
+		req.Trailer = r.trailer
+	}
 }
 
-func (s *stream) CanRewind() bool {
+func (s *stream) canRewind() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.replayable()
 }
 
-func (s *stream) replayable() bool { return !s.lost && !s.released && s.fault == nil }
-
-func (s *stream) Rewind(clock.Interrupt) bool {
+func (s *stream) rewind(clock.Interrupt) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.replayable() {
 		return false
 	}
-	s.current.detach()
+	s.current.done = true
 	s.current = &streamReader{owner: s}
+	s.announce()
 	return true
 }
 
-func (s *stream) Err() error {
+func (s *stream) err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.fault
 }
 
-// OpenEnded reports whether b, which may be nil, is a stream of unknown length
-// that is still being sent.
-func OpenEnded(b Body) bool {
-	s, ok := b.(*stream)
-	if !ok {
-		return false
-	}
+func (s *stream) Sending() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.end == nil && s.length <= 0 && !s.current.done
+	return s.reader != nil || !s.current.done && !s.current.ended
 }
 
-func (s *stream) Release() {
+func (s *stream) Unblock() {
 	s.mu.Lock()
-	s.released = true
-	_ = s.unlockAndTidy() // kept as the fault
+	defer s.mu.Unlock()
+	if s.reader != nil {
+		s.lost, s.current.done = true, true
+		s.tidy()
+	}
 }
 
-func (s *stream) Close() {
+// forget gives up the replay, since something else may move the source.
+func (s *stream) forget() {
 	s.mu.Lock()
-	s.released = true
-	s.current.detach()
-	_ = s.unlockAndTidy() // the call has already failed
+	defer s.mu.Unlock()
+	s.lost = true
+	s.tidy()
 }
 
-// unlockAndTidy frees the recording and closes the source as soon as no attempt
-// can need them.
-func (s *stream) unlockAndTidy() error {
+func (s *stream) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.released = true
+	s.tidy()
+	s.raise()
+}
+
+func (s *stream) close(interrupt clock.Interrupt) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.released, s.current.done = true, true
+	s.tidy()
+	s.await(func() bool { return s.reader == nil && s.closed }, readPatience, interrupt)
+	s.raise()
+}
+
+// The methods below need s.mu, and those that block drop it meanwhile.
+
+func (s *stream) replayable() bool { return !s.lost && !s.released && s.fault == nil }
+
+// raise passes a panic of the source on, once.
+func (s *stream) raise() {
+	panicked := s.panicked
+	s.panicked = nil
+	panicked.Raise()
+}
+
+func (s *stream) announce() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+func (s *stream) await(done func() bool, patience time.Duration, interrupt clock.Interrupt) {
+	if done() {
+		return
+	}
+	until := clock.Now().Add(patience)
+	for waiting := true; waiting && !done(); {
+		if s.changed == nil {
+			s.changed = make(chan struct{})
+		}
+		changed := s.changed
+		s.mu.Unlock()
+		waiting = interrupt.Wait(until, changed) && clock.Now() < until
+		s.mu.Lock()
+	}
+}
+
+// dueToClose frees the recording if no attempt can need it. It returns true, once,
+// when the same holds of the source.
+func (s *stream) dueToClose() bool {
 	r := s.current
-	if !s.replayable() && !s.fetching && (r.done || r.offset >= s.tape.size) {
+	if !s.replayable() && (r.done || r.offset >= s.tape.size) {
 		s.tape.free()
 	}
-	closer := s.src.takeCloser(r.done && !s.replayable() || s.end != nil && (r.done || s.released))
+	s.announce()
+	due := !s.closing && (r.done && !s.replayable() || s.end != nil && (r.done || s.released))
+	s.closing = s.closing || due
+	return due
+}
+
+func (s *stream) closeSource() (err error) {
 	s.mu.Unlock()
-	err := closer.Close()
-	if err != nil {
+	defer func() {
 		s.mu.Lock()
-		s.fault = err
-		s.mu.Unlock()
-	}
-	return err
+		s.closed = true
+		s.announce()
+	}()
+	return s.src.Close()
 }
 
-// fetch reads the source into room, the free end of the tape.
-func (s *stream) fetch(room []byte) {
-	n, err := s.src.Read(room)
+// tidy is for the call's goroutine, which must not hang in the Close of a source
+// that has not ended.
+func (s *stream) tidy() {
+	switch {
+	case !s.dueToClose():
+	case s.end != nil:
+		_ = s.closeSource() // its bytes have all been read
+	default:
+		go s.closeInBackground()
+		s.await(func() bool { return s.closed }, closePatience, clock.Interrupt{})
+	}
+}
+
+func (s *stream) closeInBackground() {
 	s.mu.Lock()
-	s.fetching = false
-	kept, diskErr := s.tape.commit(n, s.replayable())
-	s.lost = s.lost || !kept
-	s.note(s.tape.size, err)
-	if diskErr != nil {
-		s.mu.Unlock()
-		s.tape.limits.OnDiskError(diskErr)
-		s.mu.Lock()
-	}
-	wake := s.current.wake
-	_ = s.unlockAndTidy() // kept as the fault
-	wake.Notify()
+	defer s.mu.Unlock()
+	relay.Catch(func() { _ = s.closeSource() }).Log()
 }
 
-// note records how a Read of the source, which has now given total bytes, ended.
-func (s *stream) note(total int64, err error) {
+// read reads the source for r, and records the bytes if they may be needed again.
+func (s *stream) read(r *streamReader, p []byte) (n int, err error) {
+	s.lost = s.lost || s.tape.limits.none()
+	s.reader = r
+	sum := s.sum
+	s.mu.Unlock()
+	panicked := relay.Catch(func() { n, err = s.src.Read(p) })
+	if s.summed {
+		sum = sum.Add(p[:n])
+	} else {
+		sum.Len += int64(n)
+	}
+	s.mu.Lock()
+	s.reader, s.sum = nil, sum
+	if panicked != nil {
+		s.panicked, err = panicked, errPanicked
+	}
+	s.record(p[:n], r != s.current && !s.current.done)
+	s.note(err)
+	s.announce()
+	if s.released { // there is no call to raise it in, so it stays where net/http would have it
+		s.raise()
+	}
+	return n, err
+}
+
+// record keeps p within the limits, or whatever they are if a later attempt is
+// already waiting for it.
+func (s *stream) record(p []byte, awaited bool) {
+	if len(p) == 0 {
+		return
+	}
+	kept := s.replayable() && s.tape.write(p)
+	s.lost = s.lost || !kept
+	switch {
+	case kept:
+	case awaited:
+		s.tape.hold(p)
+	default:
+		s.tape.free()
+	}
+}
+
+// note records how a Read of the source ended.
+func (s *stream) note(err error) {
 	s.end = err
 	switch {
-	case s.src.closed: // by us, which is not the source's failure
-	case err == io.EOF && total < s.length:
+	case s.closing: // by us, which is not the source's failure
+	case err == io.EOF && s.sum.Len < s.length:
 		s.fault = errShort
 	case err != nil && err != io.EOF:
 		s.fault = err
-	case s.length > 0 && total > s.length:
+	case s.length > 0 && s.sum.Len > s.length:
 		s.lost = true
 	}
 }
 
+// streamReader is the body of one attempt.
 type streamReader struct {
-	owner  *stream
-	ctx    context.Context
-	wake   clock.Signal
-	offset int64
-	done   bool
+	owner   *stream
+	ctx     context.Context
+	attempt Attempt
+	trailer http.Header
+	offset  int64
+	ended   bool // it has given its last byte
+	done    bool // it is closed, or another has taken its place
 }
 
 func (r *streamReader) Read(p []byte) (int, error) {
@@ -166,19 +296,17 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			return r.replay(p)
 		case s.end != nil:
 			return 0, r.ending()
-		case s.fetching:
-			if !r.await() {
-				return 0, context.Cause(r.ctx)
-			}
-		case !s.replayable() || s.tape.limits.none():
-			return r.passThrough(p)
+		case !s.released && r.ctx.Err() != nil: // a Read begun now might block with nobody to end it
+			return 0, context.Cause(r.ctx)
+		case s.reader != nil: // an earlier attempt's, whose bytes come first
+			s.await(func() bool { return s.reader == nil || r.done }, clock.Forever, clock.Interrupt{})
 		default:
-			r.startFetch(len(p))
+			return r.readSource(p)
 		}
 	}
 }
 
-// The methods below need s.mu, and those that block drop it meanwhile.
+// The methods below, Close aside, need the owner's lock.
 
 func (r *streamReader) replay(p []byte) (int, error) {
 	n, err := r.owner.tape.readAt(p, r.offset)
@@ -189,62 +317,48 @@ func (r *streamReader) replay(p []byte) (int, error) {
 	return n, err
 }
 
+func (r *streamReader) readSource(p []byte) (int, error) {
+	n, err := r.owner.read(r, p)
+	r.offset += int64(n)
+	if err != nil {
+		err = r.ending()
+	}
+	return n, err
+}
+
 // ending hides from a retry an EOF that came too early: HTTP/2 would end the
 // short body as if it were whole.
 func (r *streamReader) ending() error {
-	if s := r.owner; r != &s.first && s.fault != nil {
+	s := r.owner
+	if r.trailer != nil && !r.ended && s.end == io.EOF {
+		maps.Copy(r.trailer, s.trailer)
+	}
+	r.ended = true
+	switch {
+	case s.fault != nil && (r != &s.first || s.isCopy):
 		return s.fault
+	case s.closing && r.done: // a source that we closed may report a clean end
+		return errDetached
 	}
-	return r.owner.end
+	return s.end
 }
 
-func (r *streamReader) startFetch(size int) {
-	s := r.owner
-	s.fetching = true
-	room := s.tape.room(size)
-	if !s.inline {
-		go s.fetch(room)
-		return
-	}
-	s.mu.Unlock()
-	s.fetch(room)
-	s.mu.Lock()
-}
-
-// await also watches the context, since HTTP/1 would otherwise outwait it.
-func (r *streamReader) await() bool {
-	if r.wake == nil {
-		r.wake = clock.NewSignal()
-	}
-	r.owner.mu.Unlock()
-	defer r.owner.mu.Lock()
-	select {
-	case <-r.wake:
-		return true
-	case <-r.ctx.Done():
-		return false
-	}
-}
-
-func (r *streamReader) passThrough(p []byte) (int, error) {
-	s := r.owner
-	s.lost = true
-	s.tape.free()
-	s.mu.Unlock()
-	n, err := s.src.Read(p)
-	s.mu.Lock()
-	r.offset += int64(n)
-	s.note(r.offset, err)
-	return n, r.ending()
-}
-
-func (r *streamReader) detach() {
-	r.done = true
-	r.wake.Notify()
-}
-
+// Close is on a goroutine of the base's, and so may block as the source's Close does.
 func (r *streamReader) Close() error {
-	r.owner.mu.Lock()
-	r.detach()
-	return r.owner.unlockAndTidy()
+	s := r.owner
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wasDone := r.done
+	r.done = true
+	if s.dueToClose() {
+		err := s.closeSource()
+		if err != nil {
+			s.fault = err
+		}
+		return err
+	}
+	if s.reader == r && !wasDone && s.replayable() {
+		r.attempt.Dropped()
+	}
+	return nil
 }

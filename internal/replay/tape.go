@@ -25,10 +25,14 @@ type Quota struct{ used atomic.Int64 }
 type Limits struct {
 	Memory int64
 	Quota  *Quota
+	Disk   *Disk // nil for none
+}
 
-	Disk        int64 // the longest stream that may go to a file
-	Dir         string
-	OnDiskError func(error) // needed if Disk is set
+// Disk is a place for a recording that outgrows memory.
+type Disk struct {
+	Limit   int64 // the longest stream that may go there
+	Dir     string
+	OnError func(error)
 }
 
 // forLength rules out each place that a stream of known length will not fit.
@@ -36,77 +40,82 @@ func (l Limits) forLength(n int64) Limits {
 	if n > l.Memory {
 		l.Memory = 0
 	}
-	if n > l.Disk {
-		l.Disk = 0
+	if l.Disk != nil && n > l.Disk.Limit {
+		l.Disk = nil
 	}
 	return l
 }
 
-func (l *Limits) none() bool { return l.Memory == 0 && l.Disk == 0 }
+func (l *Limits) none() bool { return l.Memory == 0 && l.Disk == nil }
 
-// tape is a recording. Bytes [0, base) are in the file and [base, size) in
-// chunks. The newest bytes always land in a chunk, so that when a limit or the
-// disk fails them, the attempt under way still gets them.
+// tape is a recording. Bytes [0, base) are in the file and [base, size) in chunks.
 type tape struct {
 	limits     Limits
 	chunks     []*chunk
-	few        [2]*chunk // backs chunks for a short stream
+	few        [1]*chunk // backs chunks for a short stream
 	base, size int64
-	crowded    bool // the shared quota ran out
 
-	file    *os.File
-	written int64
-	linked  bool // the file still has a name
+	file   *os.File
+	linked bool // the file still has a name
 }
 
-// room returns up to n bytes of space at the end of the tape.
-func (t *tape) room(n int) []byte {
-	if t.file != nil && t.written == t.size {
-		t.dropChunks()
-		t.base = t.size
-	}
-	held := t.size - t.base
-	if held == int64(len(t.chunks))*chunkSize {
-		if t.chunks == nil {
-			t.chunks = t.few[:0]
+// write adds p if the limits allow it. If not, the tape is as it was.
+func (t *tape) write(p []byte) bool {
+	size, disk := t.size+int64(len(p)), t.limits.Disk
+	if t.file == nil && size <= t.limits.Memory {
+		needsChunk := size > int64(len(t.chunks))*chunkSize
+		if !needsChunk || t.limits.Quota.used.Load() < max(sharedLimit, t.limits.Memory) {
+			t.hold(p)
+			return true
 		}
-		t.chunks = append(t.chunks, chunks.Get().(*chunk))
-		t.crowded = t.limits.Quota.used.Add(chunkSize)-chunkSize >= max(sharedLimit, t.limits.Memory)
 	}
-	room := t.chunks[len(t.chunks)-1][held%chunkSize:]
-	return room[:min(n, len(room))]
+	if disk == nil || size > disk.Limit {
+		return false
+	}
+	err := t.spill(p)
+	if err != nil {
+		disk.OnError(err)
+	}
+	return err == nil
 }
 
-// commit adds n bytes that were read into room, and reports whether the tape
-// is still within its limits. It goes to disk only if the recording is wanted.
-func (t *tape) commit(n int, wanted bool) (kept bool, diskErr error) {
-	t.size += int64(n)
-	switch {
-	case n == 0, t.file == nil && t.size <= t.limits.Memory && !t.crowded:
-		return true, nil
-	case !wanted || t.size > t.limits.Disk:
-		return false, nil
+// hold adds p in memory, whatever the limits.
+func (t *tape) hold(p []byte) {
+	if t.chunks == nil {
+		t.chunks = t.few[:0]
 	}
-	diskErr = t.spill()
-	return diskErr == nil, diskErr
+	for len(p) > 0 {
+		held := t.size - t.base
+		if held == int64(len(t.chunks))*chunkSize {
+			t.chunks = append(t.chunks, chunks.Get().(*chunk))
+			t.limits.Quota.used.Add(chunkSize)
+		}
+		n := copy(t.chunks[len(t.chunks)-1][held%chunkSize:], p)
+		t.size, p = t.size+int64(n), p[n:]
+	}
 }
 
-func (t *tape) spill() (err error) {
+// spill moves what is in memory to the file, and adds p there.
+func (t *tape) spill(p []byte) (err error) {
 	if t.file == nil {
-		if t.file, err = os.CreateTemp(t.limits.Dir, "httpretry-"); err != nil {
+		if t.file, err = os.CreateTemp(t.limits.Disk.Dir, "httpretry-"); err != nil {
 			return err
 		}
 		// Without a name the file cannot outlive even a crash. Windows
 		// refuses this while the file is open.
 		t.linked = os.Remove(t.file.Name()) != nil
 	}
-	for t.written < t.size {
-		n, err := t.file.Write(t.held(t.written))
-		if err != nil {
+	for at := t.base; at < t.size; at += chunkSize {
+		if _, err := t.file.Write(t.held(at)); err != nil {
 			return err
 		}
-		t.written += int64(n)
 	}
+	if _, err := t.file.Write(p); err != nil {
+		return err
+	}
+	t.dropChunks()
+	t.size += int64(len(p))
+	t.base = t.size
 	return nil
 }
 
@@ -140,9 +149,10 @@ func (t *tape) dropChunks() {
 	clear(t.few[:])
 }
 
-// free gives up the memory and the file. The size stays.
+// free gives up the memory and the file. The size stays, and more can be held after it.
 func (t *tape) free() {
 	t.dropChunks()
+	t.base = t.size
 	if t.file == nil {
 		return
 	}

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/httpretry/httpretry/internal/snapshot"
 )
 
 // field takes a name in canonical form.
@@ -57,37 +59,22 @@ func offset(digits string) (int64, bool) {
 	return int64(n), err == nil
 }
 
-// streamTypes start the media types whose messages matter as they arrive.
-var streamTypes = [...]string{
-	"text/event-stream", "application/grpc", "application/connect+", "multipart/x-mixed-replace",
-	"application/vnd.amazon.eventstream",
-}
-
-// IsStream reports whether resp is an event stream rather than a document.
-func IsStream(resp *http.Response) bool {
-	mediaType := field(resp.Header, "Content-Type")
-	for _, prefix := range streamTypes {
-		if len(mediaType) >= len(prefix) && strings.EqualFold(mediaType[:len(prefix)], prefix) {
-			return true
-		}
-	}
-	return false
-}
-
 // signsRange reports whether req has a Range that a signature covers: in the
 // header list of AWS, Google or an HTTP message signature, or by Azure's Shared
 // Key, which always covers it.
-func signsRange(req *http.Request) bool {
-	if len(req.Header["Range"]) == 0 {
+func signsRange(req *snapshot.Request) bool {
+	if _, ranged := req.Header("Range"); !ranged {
 		return false
 	}
-	auth := strings.ToLower(field(req.Header, "Authorization"))
-	if strings.HasPrefix(auth, "sharedkey") ||
-		strings.Contains(strings.ToLower(strings.Join(req.Header["Signature-Input"], ",")), `"range"`) {
+	lower := func(name string) string {
+		value, _ := req.Header(name)
+		return strings.ToLower(strings.TrimSpace(value))
+	}
+	if strings.HasPrefix(lower("Authorization"), "sharedkey") || strings.Contains(lower("Signature-Input"), `"range"`) {
 		return true
 	}
-	for _, text := range [...]string{auth, field(req.Header, "Signature"), req.URL.RawQuery} {
-		_, list, _ := strings.Cut(strings.ToLower(text), "headers=")
+	for _, text := range [...]string{lower("Authorization"), lower("Signature"), strings.ToLower(req.URL().RawQuery)} {
+		_, list, _ := strings.Cut(text, "headers=")
 		if end := strings.IndexAny(list, ",&"); end >= 0 {
 			list = list[:end]
 		}

@@ -1,43 +1,59 @@
-// Package resume continues a response body that breaks, with range requests.
-// The reader gets the exact bytes of one version of a resource, or an error.
+// Package resume continues a response body that breaks. The reader gets the exact
+// bytes of one response, or an error after a true prefix of them.
+//
+// Equal validators do not prove equal bytes, since compressors and middleware stand
+// between the resource and the reader. So a continuation must first reproduce bytes
+// that were already delivered: a range starts a little before the break, and where
+// ranges will not do, the whole response is read again up to the break.
 package resume
 
 import (
 	"context"
 	"io"
-	"maps"
 	"net/http"
 	"sync"
 
-	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/peek"
+	"github.com/httpretry/httpretry/internal/snapshot"
 )
 
-// Break describes a broken body and how to get the rest.
-type Break struct {
-	Original *http.Request // the caller's
-	Rest     *http.Request // asks for the rest; Close ends its context
-	Err      error
-	Attempts int // since the last progress, counting the one that broke
-	// Accept returns an error unless a response to Rest continues the body.
-	Accept func(*http.Response) error
+// A Sender gets a response that the Break's Check has accepted, and leaves the number
+// of attempts so far in its Attempts. Its error is the one for the reader.
+type Sender interface {
+	Resume(*Break) (*http.Response, error)
 }
 
-// A Sender gets a response that Accept has accepted, and says how many attempts
-// there have been by then. Its error is the one for the reader.
-type Sender interface {
-	Resume(Break) (resp *http.Response, attempts int, err error)
+// Possible reports whether a break in resp, the answer to an idempotent GET, could be
+// resumed. One with no validator may be a watch or may have taken a message off a
+// queue, so a repeat could hide a gap.
+func Possible(resp *http.Response) bool {
+	h := resp.Header
+	if len(h["Etag"]) == 0 && len(h["Last-Modified"]) == 0 || !peek.CanWrap(resp) {
+		return false
+	}
+	if b, ok := resp.Body.(*peek.Body); ok && b.Complete() {
+		return false
+	}
+	code := resp.StatusCode
+	return (code == http.StatusOK || code == http.StatusNonAuthoritativeInfo || code == http.StatusPartialContent) &&
+		len(resp.Trailer) == 0 && // they would be lost
+		!peek.IsStream(resp)
 }
 
 // Body is a response body that survives breaks.
 type Body struct {
-	sender   Sender
-	req      *http.Request
-	at       Position
-	partEnd  int64 // where the current response ends
-	attempts int
-	err      error // final, or if broken is set, yet to be resumed
-	broken   bool
-	resumed  bool
+	sender  Sender
+	req     snapshot.Request
+	hop     *snapshot.Request // the GET that redirected to req, or nil
+	query   *string           // replaces that of req, once hop has been repeated
+	version version
+	proof   proof
+
+	partEnd    int64 // where the current response must end, if it is a range of ours
+	rangesFail bool
+	attempts   int
+	err        error // final, or if broken is set, yet to be resumed
+	broken     bool
 
 	mu     sync.Mutex // guards the rest against Close
 	closed bool
@@ -45,10 +61,20 @@ type Body struct {
 	cancel context.CancelFunc // of the last resume
 }
 
-// NewBody continues part, the body of the answer to req, which starts at the
-// given position and took that many attempts.
-func NewBody(sender Sender, req *http.Request, part io.ReadCloser, at Position, attempts int) *Body {
-	return &Body{sender: sender, req: req, at: at, partEnd: at.end, attempts: attempts, part: part}
+// Wrap makes the body of resp, which req took that many attempts to get, a Body. It
+// keeps nothing of either that the caller could change.
+func Wrap(sender Sender, req *snapshot.Request, resp *http.Response, attempts int) {
+	b := &Body{sender: sender, req: req.Keep(), version: versionOf(resp), partEnd: unknown, attempts: attempts, part: resp.Body}
+	b.proof.overlap = foreignOverlap
+	if peek.Native(resp.Body) {
+		b.proof.overlap = nativeOverlap
+	}
+	if redirect := req.Redirect(); redirect != nil && redirect.Request != nil && redirect.Request.URL != nil {
+		if hop := snapshot.Take(redirect.Request); hop.Method() == http.MethodGet && !hop.HasBody() {
+			b.hop = hop
+		}
+	}
+	resp.Body = b
 }
 
 // Read hands over the bytes that came before a break, and resumes on the next call.
@@ -56,41 +82,58 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	for b.err == nil || b.broken {
 		if b.broken {
 			b.err, b.broken = b.resume(), false
-		} else if n = b.readPart(p); n > 0 || b.err == nil {
+			continue
+		}
+		n = b.readPart(p)
+		if n > 0 || b.err == nil {
 			break
 		}
 	}
 	if b.broken {
 		return n, nil
 	}
+	if b.err != nil && b.cancel != nil { // not every caller closes a body that has ended
+		b.cancel()
+	}
 	return n, b.err
 }
 
 func (b *Body) readPart(p []byte) int {
 	n, err := b.part.Read(p)
-	if left := b.partEnd - b.at.next; b.resumed && b.partEnd != unknown && int64(n) > left {
-		n, err = int(left), io.EOF // the server sent more than its range
+	if b.partEnd != unknown {
+		n, err = b.endOfRange(n, err)
 	}
-	if b.at.next += int64(n); n > 0 {
+	if n > 0 {
+		b.proof.add(p[:n])
 		b.attempts = 1
 	}
-	switch {
-	case err == nil:
-	case err == io.EOF && (b.at.end == unknown || b.at.next >= b.at.end):
-		b.err = err
-	case b.at.end != unknown && b.at.next >= b.at.end:
-		// Nothing is missing, so only the network's failure can be overlooked:
-		// middleware may have checked the bytes, or rewritten them.
-		b.err = err
-		if kind, _ := neterr.Classify(err); b.at.next == b.at.end && kind != neterr.Permanent {
-			b.err = io.EOF
-		}
-	case err == io.EOF:
-		b.err, b.broken = io.ErrUnexpectedEOF, true
-	default:
-		b.err, b.broken = err, true
-	}
+	b.err, b.broken = err, err != nil && err != io.EOF
 	return n
+}
+
+// endOfRange makes a break of a range that does not end where the body does.
+func (b *Body) endOfRange(n int, err error) (int, error) {
+	left := b.partEnd - b.proof.delivered.Len
+	if int64(n) > left || err == io.EOF && int64(n) < left {
+		// Middleware has changed its length. Only a repeat can tell where the body ends.
+		b.rangesFail = true
+		return int(min(int64(n), left)), io.ErrUnexpectedEOF
+	}
+	if err != io.EOF {
+		return n, err
+	}
+	if whole, _ := b.version.span(); whole.start+b.partEnd < whole.end {
+		return n, io.ErrUnexpectedEOF
+	}
+	return n, io.EOF
+}
+
+func (b *Body) bestWay() way {
+	whole, _ := b.version.span()
+	if b.rangesFail || b.proof.from.Len == 0 || whole.start+b.proof.delivered.Len > whole.end || !b.version.allowsRanges(&b.req) {
+		return byRepeat
+	}
+	return byRange
 }
 
 func (b *Body) resume() error {
@@ -98,27 +141,14 @@ func (b *Body) resume() error {
 	if !b.swap(http.NoBody, cancel) {
 		return b.err
 	}
-	rest := b.req.WithContext(ctx)
-	rest.Header = make(http.Header, len(b.req.Header)+2)
-	maps.Copy(rest.Header, b.req.Header)
-	b.at.ask(rest.Header)
-
-	resp, attempts, err := b.sender.Resume(Break{
-		Original: b.req, Rest: rest, Err: b.err, Attempts: b.attempts,
-		Accept: func(resp *http.Response) (err error) {
-			b.partEnd, err = b.at.accept(resp)
-			return err
-		},
-	})
+	broke := &Break{Err: b.err, Attempts: b.attempts, body: b, ctx: ctx, way: b.bestWay()}
+	resp, err := b.sender.Resume(broke)
 	if err != nil {
 		return err
 	}
-	b.attempts, b.resumed = attempts, true
+	b.attempts = broke.Attempts
 	if !b.swap(resp.Body, nil) {
 		return http.ErrBodyReadAfterClose
-	}
-	if b.at.next == b.at.end {
-		return io.EOF
 	}
 	return nil
 }

@@ -1,132 +1,100 @@
 package resume
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/retryafter"
+	"github.com/httpretry/httpretry/internal/snapshot"
 )
 
-// settled is how old a resource must be. Dates, and ETags made from them, have
-// a resolution of one second, so a younger one could change and keep both.
+// settled is how old a resource must be for a range request. Dates, and ETags made
+// from them, have a resolution of one second, so a younger one could change and
+// keep both.
 const settled = 2 * time.Second
 
 // unknown stands for a length that the server has not told.
 const unknown = -1
 
-// Position is a place in one version of a resource.
-type Position struct {
-	etag, modified, encoding string
-
-	next, end int64 // the caller is owed bytes [next, end)
-	total     int64
+// version is what a response said of its body. It is parsed only at a break.
+type version struct {
+	status                           int
+	length                           int64
+	etag, modified, date             string
+	encoding, contentRange           string
+	decoded, manyTags, refusesRanges bool
 }
 
-// HasValidator is the cheap first test of Start.
-func HasValidator(resp *http.Response) bool {
-	return len(resp.Header["Etag"]) > 0 || len(resp.Header["Last-Modified"]) > 0
-}
-
-// Start returns the position at the start of resp, the answer to a GET, if a
-// break in its body could be resumed safely.
-func Start(req *http.Request, resp *http.Response) (Position, bool) {
+func versionOf(resp *http.Response) version {
 	h := resp.Header
-	p := Position{etag: field(h, "Etag"), modified: field(h, "Last-Modified"), encoding: encodingOf(h)}
-	switch {
-	case resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent,
-		resp.Uncompressed,     // offsets would count bytes that the server never sent
-		len(resp.Trailer) > 0, // they would be lost
-		IsStream(resp),
-		strings.EqualFold(field(h, "Accept-Ranges"), "none"),
-		signsRange(req),
-		!p.trustworthy(h):
-		return p, false
-	case resp.StatusCode == http.StatusOK:
-		p.end, p.total = lengthOf(resp), lengthOf(resp)
-		return p, true
+	v := version{
+		status: resp.StatusCode, length: lengthOf(resp), decoded: resp.Uncompressed,
+		etag: field(h, "Etag"), modified: field(h, "Last-Modified"), encoding: encodingOf(h),
+		manyTags: len(h["Etag"]) > 1, refusesRanges: strings.EqualFold(field(h, "Accept-Ranges"), "none"),
 	}
-	asked := req.Header["Range"]
-	var ok bool
-	p.next, p.end, p.total, ok = contentRange(field(h, "Content-Range"))
-	return p, ok && p.end > p.next && len(asked) == 1 && !strings.Contains(asked[0], ",") &&
-		(lengthOf(resp) == unknown || lengthOf(resp) == p.end-p.next)
+	if v.modified != "" {
+		v.date = field(h, "Date")
+	}
+	if v.status == http.StatusPartialContent {
+		v.contentRange = field(h, "Content-Range")
+	}
+	return v
 }
 
-// trustworthy reports whether equal validators mean equal bytes (RFC 9110, section 8.8).
-func (p *Position) trustworthy(h http.Header) bool {
-	if p.etag == "" && (p.modified == "" || p.encoding != "") { // a date does not fix how it was compressed
+// span is bytes [start, end) of a resource of total bytes.
+type span struct{ start, end, total int64 }
+
+// span returns the part of the resource that the body is, if its headers agree on one.
+func (v *version) span() (span, bool) {
+	if v.status != http.StatusPartialContent {
+		return span{0, v.length, v.length}, v.status == http.StatusOK && v.length != unknown
+	}
+	start, end, total, ok := contentRange(v.contentRange)
+	return span{start, end, total}, ok && end > start && (v.length == unknown || v.length == end-start)
+}
+
+// allowsRanges reports whether offsets in the body are worth asking for.
+func (v *version) allowsRanges(req *snapshot.Request) bool {
+	if _, ok := v.span(); !ok || v.decoded || v.refusesRanges || !v.strong() || signsRange(req) {
 		return false
 	}
-	if len(h["Etag"]) > 1 || strings.HasPrefix(p.etag, "W/") || strings.HasPrefix(p.etag, "w/") {
+	asked, _ := req.Header("Range")
+	return v.status == http.StatusOK || asked != "" && !strings.Contains(asked, ",")
+}
+
+// strong reports whether equal validators promise equal bytes (RFC 9110, section 8.8).
+func (v *version) strong() bool {
+	if v.etag == "" && v.encoding != "" { // a date does not fix how it was compressed
 		return false
 	}
-	if p.modified == "" {
-		return true
+	if v.manyTags || strings.HasPrefix(v.etag, "W/") || strings.HasPrefix(v.etag, "w/") {
+		return false
 	}
-	modified, ok := retryafter.Date(p.modified)
-	sent, dated := retryafter.Date(field(h, "Date"))
+	if v.modified == "" {
+		return v.etag != ""
+	}
+	modified, ok := retryafter.Date(v.modified)
+	sent, dated := retryafter.Date(v.date)
 	return ok && dated && sent.Sub(modified) >= settled
 }
 
-// ask sets the headers that request the rest.
-func (p *Position) ask(h http.Header) {
-	spec := "bytes=" + strconv.FormatInt(p.next, 10) + "-"
-	if p.end != p.total {
-		spec += strconv.FormatInt(p.end-1, 10)
-	}
-	h.Set("Range", spec)
-	if p.etag != "" {
-		h.Set("If-Range", p.etag)
-	} else {
-		h.Set("If-Range", p.modified)
-	}
-}
-
-var errChanged = errors.New("the resource has changed")
-
-// accept checks that resp continues this version at this position, since real
-// servers ignore If-Range. It returns the offset at which resp ends.
-func (p *Position) accept(resp *http.Response) (end int64, err error) {
-	start, end, total, ok := contentRange(field(resp.Header, "Content-Range"))
-	switch code := resp.StatusCode; {
-	case code == http.StatusOK && p.next == 0 && p.end == p.total:
-		start, end, total, ok = 0, lengthOf(resp), lengthOf(resp), true
-	case code == http.StatusRequestedRangeNotSatisfiable && p.end == unknown:
-		start, end = total, total // only the end marker was lost
-	case code == http.StatusOK && !p.sameVersion(resp):
-		return 0, errChanged
-	case code != http.StatusPartialContent:
-		return 0, fmt.Errorf("the server answered a range request with status %d", code)
-	case lengthOf(resp) != unknown && lengthOf(resp) != end-start, end == start:
-		ok = false
-	}
-	switch {
-	case !p.sameVersion(resp), ok && p.total != unknown && total != p.total:
-		return 0, errChanged
-	case resp.Uncompressed || encodingOf(resp.Header) != p.encoding:
-		return 0, errors.New("the content encoding has changed")
-	case !ok || start != p.next || (total == unknown && p.end == unknown && end != unknown):
-		return 0, errors.New("the server sent another range than was asked for")
-	}
-	if p.end == unknown {
-		p.end, p.total = total, total
-	}
-	return min(end, p.end), nil
-}
-
-func (p *Position) sameVersion(resp *http.Response) bool {
-	if field(resp.Header, "Etag") != p.etag {
+// sameResource compares the validators and the encoding, since real servers ignore If-Range.
+func (v *version) sameResource(other *version) bool {
+	if other.etag != v.etag || other.encoding != v.encoding || other.decoded != v.decoded {
 		return false
 	}
-	modified := field(resp.Header, "Last-Modified")
-	if modified == p.modified || p.etag != "" && (modified == "" || p.modified == "") {
+	if other.modified == v.modified || v.etag != "" && (other.modified == "" || v.modified == "") {
 		return true
 	}
-	was, _ := retryafter.Date(p.modified)
-	is, ok := retryafter.Date(modified)
+	was, _ := retryafter.Date(v.modified)
+	is, ok := retryafter.Date(other.modified)
 	return ok && is.Equal(was)
+}
+
+// sameBody reports whether other claims to be the very same body.
+func (v *version) sameBody(other *version) bool {
+	// A cache may add the length that the origin left out.
+	sameLength := other.length == v.length || v.length == unknown
+	return other.status == v.status && other.contentRange == v.contentRange && sameLength && v.sameResource(other)
 }

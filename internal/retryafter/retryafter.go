@@ -15,6 +15,18 @@ type Advice struct {
 	Exhausted bool          // a rate limit has nothing remaining
 }
 
+// MentionsLimit reports whether h has a rate-limit header, whatever it says.
+func MentionsLimit(h http.Header) bool {
+	for name := range h {
+		for _, prefix := range [...]string{"Ratelimit", "X-Ratelimit", "X-Rate-Limit", "Anthropic-Ratelimit"} {
+			if strings.HasPrefix(name, prefix) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Header names here are in canonical form, to index an http.Header directly.
 var millisecondHeaders = [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X-Amz-Retry-After"}
 

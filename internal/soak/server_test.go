@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 // world is what the client and the server agree on, and the server's ledger.
@@ -29,28 +31,30 @@ func (w *world) content(id, version int) []byte {
 	return w.noise[start : start+1+id*7919%*size]
 }
 
-// matches reads r, and reports how much of it there was. Any byte that differs
+// matches reads an upload, and reports whether it was whole. Any byte that differs
 // from want fails the test.
-func (w *world) matches(what string, r io.Reader, want []byte) (whole bool, err error) {
+func (w *world) matches(r io.Reader, want []byte) (whole bool) {
+	var err error
 	buf := make([]byte, min(len(want)+1, 32<<10))
 	for err == nil {
 		var n int
 		n, err = r.Read(buf)
 		if !bytes.HasPrefix(want, buf[:n]) {
-			w.t.Errorf("wrong bytes in %s", what)
-			return false, io.ErrNoProgress
+			w.t.Error("wrong bytes in an upload")
+			return false
 		}
 		want = want[n:]
 	}
 	if err != io.EOF {
-		return false, err
+		return false
 	}
-	return assert.Empty(w.t, want[:min(len(want), 8)], "wrong bytes: %s ended cleanly but short", what), nil
+	return assert.Empty(w.t, want[:min(len(want), 8)], "wrong bytes: an upload ended cleanly but short")
 }
 
 func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	id, _ := strconv.Atoi(r.URL.Query().Get("id"))
 	fault := rand.IntN(1000)
+	assert.LessOrEqual(w.t, len(r.Header["Stamp"]), 1, "a retry inherited what middleware did to the attempt before")
 	switch {
 	case fault < 15:
 		panic(http.ErrAbortHandler)
@@ -60,10 +64,10 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		return
 	case fault < 40:
 		_, _ = io.CopyN(io.Discard, r.Body, rand.Int64N(int64(*size)))
-		http.Error(rw, "half read", http.StatusRequestTimeout)
+		http.Error(rw, "half read", http.StatusTooEarly)
 		return
 	case r.Method != http.MethodGet:
-		if whole, _ := w.matches("an upload", r.Body, w.content(id, 0)); !whole {
+		if !w.matches(r.Body, w.content(id, 0)) {
 			panic(http.ErrAbortHandler)
 		}
 		if w.applied[id].Add(1) > 1 && r.Method == http.MethodPost {
@@ -74,7 +78,8 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	case fault < 55:
 		panic(http.ErrAbortHandler)
 	case fault < 70:
-		http.Error(rw, "applied all the same", []int{500, 502, 503}[fault%3])
+		rw.Header().Set("Content-Type", "application/json")
+		rw.WriteHeader([]int{500, 502, 503, 408, 429}[fault%5]) // though it was applied
 	case fault < 71:
 		<-r.Context().Done()
 	case r.Method == http.MethodGet:
@@ -88,31 +93,25 @@ func (w *world) serveResource(rw http.ResponseWriter, r *http.Request, id, fault
 		version = 1
 	}
 	content := w.content(id, version)
+	if routeOf(id) != direct { // for the client's middleware to strip
+		content = append([]byte(testkit.BOM), content...)
+	}
 	r.Header.Del("If-Range") // as some real servers do
-	rw.Header().Set("ETag", strconv.Quote(strconv.Itoa(version)))
+	rw.Header().Set("ETag", []string{strconv.Quote(strconv.Itoa(version)), `"stuck"`, `W/"stuck"`}[id%5%3])
 	rw.Header().Set("Content-Type", "application/octet-stream")
-	if fault < 150 {
-		rw = &cutter{ResponseWriter: rw, left: rand.IntN(len(content)), stalls: fault < 73, request: r}
+	serve := func(rw http.ResponseWriter, r *http.Request) {
+		http.ServeContent(rw, r, "", time.Time{}, bytes.NewReader(content))
 	}
-	http.ServeContent(rw, r, "", time.Time{}, bytes.NewReader(content))
-}
-
-type cutter struct {
-	http.ResponseWriter
-	left    int
-	stalls  bool
-	request *http.Request
-}
-
-func (c *cutter) Write(p []byte) (int, error) {
-	n, err := c.ResponseWriter.Write(p[:min(len(p), c.left)])
-	if c.left -= n; n == len(p) {
-		return n, err
+	if id%7 == 0 {
+		serve = testkit.Compress(serve)
 	}
-	if _ = http.NewResponseController(c.ResponseWriter).Flush(); c.stalls {
-		<-c.request.Context().Done()
+	switch {
+	case fault < 73:
+		serve = testkit.Cut(rand.IntN(len(content)), testkit.Stall, serve)
+	case fault < 150:
+		serve = testkit.Cut(rand.IntN(len(content)), testkit.Abort, serve)
 	}
-	panic(http.ErrAbortHandler)
+	serve(rw, r)
 }
 
 // listen serves HTTP/1.1 and HTTP/2 on addr until the server is closed.

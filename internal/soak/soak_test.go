@@ -15,8 +15,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -26,6 +26,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit"
 )
 
 var (
@@ -39,37 +40,58 @@ const (
 	silence      = 300 * time.Millisecond
 )
 
+// The routes that a request may take to the wire.
+const (
+	direct  = iota
+	layered // with middleware above and below
+	stacked // and through a second Transport
+	routes
+)
+
+func routeOf(id int) int { return id / 2 % routes }
+
 // client is the sending side.
 type client struct {
 	*world
 	addr, dir  string
-	transports [2]*httpretry.Transport
+	bases      [2]*http.Transport
+	transports [2][routes]http.RoundTripper // by protocol and route
 
 	succeeded, retries, resumes, unclosed atomic.Int64
 }
 
-func (c *client) connect() {
+func (c *client) options() []httpretry.Option {
 	// A larger run needs longer, or the machine's own load would pass for a stall.
 	patience := silence * time.Duration(max(1, *workers**size>>21))
-	for i := range c.transports {
+	return []httpretry.Option{
+		httpretry.Delay(httpretry.Exponential(time.Millisecond, time.Second).Jitter(1)),
+		httpretry.AttemptTimeout(patience), httpretry.StallTimeout(patience), httpretry.HedgeQuantile(0.95),
+		httpretry.BufferLimit(int64(*size / 2)), httpretry.SpillToDisk(c.dir, int64(*size*7/8)), httpretry.BufferResponse(int64(*size / 8)),
+		httpretry.Pace(func(r *http.Request) string { return r.Header.Get("Tenant") }),
+		httpretry.Logger(slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug}))),
+		httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+			e.Peek(rand.IntN(20) - 15)
+			return httpretry.Abstain, 0
+		}),
+		httpretry.OnRetry(func(e httpretry.Event) {
+			if c.retries.Add(1); e.Resuming {
+				c.resumes.Add(1)
+			}
+		}),
+	}
+}
+
+func (c *client) connect() {
+	retrying := func(base http.RoundTripper) http.RoundTripper { return httpretry.NewTransport(base, c.options()...) }
+	for i := range c.bases {
 		base := &http.Transport{MaxIdleConnsPerHost: *workers, Protocols: new(http.Protocols)}
 		base.Protocols.SetHTTP1(i == 0)
 		base.Protocols.SetUnencryptedHTTP2(i == 1)
-		c.transports[i] = httpretry.NewTransport(base,
-			httpretry.Delay(httpretry.Exponential(time.Millisecond, time.Second).Jitter(1)),
-			httpretry.AttemptTimeout(patience), httpretry.StallTimeout(patience), httpretry.HedgeQuantile(0.95),
-			httpretry.BufferLimit(int64(*size/2)), httpretry.SpillToDisk(c.dir, int64(*size*7/8)), httpretry.BufferResponse(int64(*size/8)),
-			httpretry.Pace(func(r *http.Request) string { return r.Header.Get("Tenant") }),
-			httpretry.Logger(slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug}))),
-			httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
-				e.Peek(rand.IntN(20) - 15)
-				return httpretry.Abstain, 0
-			}),
-			httpretry.OnRetry(func(e httpretry.Event) {
-				if c.retries.Add(1); e.Resuming {
-					c.resumes.Add(1)
-				}
-			}))
+		c.bases[i], c.transports[i] = base, [routes]http.RoundTripper{
+			direct:  retrying(base),
+			layered: testkit.HideBody(retrying(testkit.Stamp(testkit.StripBOM(testkit.Gunzip(base))))),
+			stacked: retrying(testkit.StripBOM(testkit.Clone(retrying(testkit.Stamp(base))))),
+		}
 	}
 }
 
@@ -135,7 +157,7 @@ func (c *client) send(id int) {
 		return
 	}
 	req.Header.Set("Tenant", strconv.Itoa(id%10_000))
-	resp, err := c.transports[id%2].RoundTrip(req)
+	resp, err := c.transports[id%2][routeOf(id)].RoundTrip(req)
 	if err != nil {
 		return
 	}
@@ -148,8 +170,12 @@ func (c *client) send(id int) {
 		c.succeeded.Add(1)
 		return
 	}
-	version, _ := strconv.Atoi(strings.Trim(resp.Header.Get("ETag"), `"`))
-	if whole, _ := c.matches("a download", resp.Body, c.content(id, version)); whole {
+	// If nothing that differs had been delivered, a resume may lead to the other version.
+	body, err := io.ReadAll(resp.Body)
+	known := slices.ContainsFunc([][]byte{c.content(id, 0), c.content(id, 1)}, func(version []byte) bool {
+		return bytes.HasPrefix(version, body) && (err != nil || len(body) == len(version))
+	})
+	if assert.True(c.t, known, "wrong bytes in a download") && err == nil {
 		c.succeeded.Add(1)
 	}
 }
@@ -178,10 +204,10 @@ func (c *client) run() (peak uint64) {
 	close(ids)
 	senders.Wait()
 	_ = server.Close()
-	for i, t := range c.transports {
-		t.CloseIdleConnections()
-		c.transports[i] = nil
+	for _, base := range c.bases {
+		base.CloseIdleConnections()
 	}
+	clear(c.transports[:])
 	return peak
 }
 

@@ -1,13 +1,14 @@
 // Package watch gives one attempt a context of its own, and ends it when the
-// server is silent for too long or the response body is closed.
+// server is silent for too long or the response body is done with.
 package watch
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/peek"
@@ -39,91 +40,124 @@ func (e *Timeout) Temporary() bool { return true }
 // Is matches context.DeadlineExceeded, as the timeouts of net and net/http do.
 func (e *Timeout) Is(target error) bool { return target == context.DeadlineExceeded }
 
-// errSilent is the cause of a context that a timer ended. HTTP/1 returns it,
-// and HTTP/2 returns context.Canceled.
-var errSilent = errors.New("httpretry: timed out")
+// The causes for which a Watch ends its context. HTTP/1 returns the cause, and
+// HTTP/2 returns context.Canceled.
+var (
+	errSilent  = errors.New("httpretry: timed out")
+	errDropped = fmt.Errorf("httpretry: the transport dropped the upload: %w", io.ErrUnexpectedEOF)
+)
+
+// Upload is a request body that is being sent.
+type Upload interface {
+	// Sending reports whether the base may still be reading the body.
+	Sending() bool
+	// Unblock ends a blocked Read at the cost of the body. HTTP/1 does not
+	// return from a cancelled request while there is one.
+	Unblock()
+}
 
 // Watch guards one attempt, and then serves as its response body.
 type Watch struct {
 	cancel context.CancelCauseFunc
-	timer  *time.Timer
-	limit  time.Duration // for the headers, and then for each Read
-	body   io.ReadCloser
-	err    error // set once a Read has stalled
+	upload Upload // nil if there is none that can block
 
-	closed, abandoned atomic.Bool
+	mu       sync.Mutex // guards these against the timer
+	timer    *time.Timer
+	timeout  time.Duration
+	unhook   func() bool // undoes the watch on the caller's context
+	cause    error       // why the attempt was ended before its answer
+	answered bool
+
+	response
 }
 
-// Start returns a Watch and the context for the attempt, which ends after
-// timeout unless that is zero or Headers is called first.
-func Start(ctx context.Context, timeout time.Duration) (*Watch, context.Context) {
-	w := &Watch{limit: timeout}
-	ctx, w.cancel = context.WithCancelCause(ctx)
+// Start returns a Watch and the context for the attempt, which ends after timeout
+// unless that is zero or Answered is called first.
+func Start(parent context.Context, timeout time.Duration, upload Upload) (*Watch, context.Context) {
+	w := &Watch{timeout: timeout, upload: upload}
+	ctx, cancel := context.WithCancelCause(parent)
+	w.cancel = cancel
+	if upload != nil && parent.Done() != nil {
+		w.unhook = context.AfterFunc(parent, upload.Unblock)
+	}
 	if timeout > 0 {
-		w.timer = time.AfterFunc(timeout, func() { w.cancel(errSilent) })
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.timer = time.AfterFunc(timeout, w.expire)
 	}
 	return w, ctx
 }
 
+func (w *Watch) expire() {
+	w.mu.Lock()
+	answered, again := w.answered, w.cause != nil
+	if !answered && !again {
+		w.cause = errSilent
+		w.cancel(errSilent)
+		// A source that is only slow gets as long again, which saves the retry.
+		w.timer.Reset(w.timeout)
+	}
+	w.mu.Unlock()
+	if !answered && again && w.upload != nil {
+		w.upload.Unblock()
+	}
+}
+
+// dropGrace is ample time for a base that has closed the request body, because it
+// has a response, to return with it.
+const dropGrace = 100 * time.Millisecond
+
+// Dropped says that the base has closed the request body during a Read, which goes
+// on. HTTP/2 waits for that Read before it reports a failure, unless its context ends.
+func (w *Watch) Dropped() {
+	time.AfterFunc(dropGrace, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.answered && w.cause == nil {
+			w.cause = errDropped
+			w.cancel(errDropped)
+		}
+	})
+}
+
 // Abandon ends an attempt whose result is no longer wanted.
 func (w *Watch) Abandon() {
-	w.abandoned.Store(true)
+	_ = w.stop() // nobody asks why it ended
 	w.cancel(nil)
 }
 
-// Abandoned reports whether Abandon has been called.
-func (w *Watch) Abandoned() bool { return w.abandoned.Load() }
+// stop ends the wait for an answer, and returns what ended it sooner, if anything.
+func (w *Watch) stop() (cause error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.answered = true
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	if w.unhook != nil {
+		w.unhook()
+	}
+	return w.cause
+}
 
-// Headers takes the attempt's result and returns the one to use. From here on,
+// Answered takes the attempt's result and returns the one to use. From here on,
 // a Read that gets no byte for stall fails, unless that is zero.
-func (w *Watch) Headers(resp *http.Response, err error, stall time.Duration) (*http.Response, error) {
-	if w.timer != nil && !w.timer.Stop() {
-		w.cancel(errSilent)
+func (w *Watch) Answered(resp *http.Response, err error, stall time.Duration) (*http.Response, error) {
+	switch cause := w.stop(); {
+	case errors.Is(cause, errSilent):
 		if resp != nil && resp.Body != nil {
 			_ = resp.Body.Close() // it came too late: its context is over
 		}
-		return nil, &Timeout{after: w.limit, Shared: errors.Is(err, context.Canceled)}
+		return nil, &Timeout{after: w.timeout, Shared: errors.Is(err, context.Canceled)}
+	case cause != nil && errors.Is(err, context.Canceled):
+		return nil, cause
 	}
-	// An upgraded connection no longer depends on the context.
-	if err != nil || !peek.CanWrap(resp) {
-		w.cancel(nil)
-		return resp, err
+	if err == nil && peek.CanWrap(resp) {
+		w.guard(resp, stall)
+	} else {
+		w.cancel(nil) // an upgraded connection no longer depends on the context
 	}
-	w.timer, w.limit, w.body = nil, stall, resp.Body
-	resp.Body = w
-	return resp, nil
+	return resp, err
 }
 
-// Read times only the wait for the server, so a slow caller is no stall.
-func (w *Watch) Read(p []byte) (int, error) {
-	switch {
-	case w.limit == 0:
-		return w.body.Read(p)
-	case w.err != nil:
-		return 0, w.err
-	case w.timer == nil:
-		w.timer = time.AfterFunc(w.limit, w.stalled)
-	default:
-		w.timer.Reset(w.limit)
-	}
-	n, err := w.body.Read(p)
-	if !w.timer.Stop() && (err != io.EOF || n == 0) {
-		w.err = &Timeout{after: w.limit, stall: true, Shared: !errors.Is(err, errSilent)}
-		return n, w.err
-	}
-	return n, err
-}
-
-func (w *Watch) stalled() {
-	w.cancel(errSilent)
-	_ = w.Close() // for a body that does not heed its context; Read reports the stall
-}
-
-// Close closes the body and ends the attempt's context.
-func (w *Watch) Close() error {
-	if w.closed.Swap(true) {
-		return nil
-	}
-	defer w.cancel(nil)
-	return w.body.Close()
-}
+func (w *Watch) sending() bool { return w.upload != nil && w.upload.Sending() }

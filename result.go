@@ -1,0 +1,115 @@
+package httpretry
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/peek"
+	"github.com/httpretry/httpretry/internal/watch"
+)
+
+// result is what came of an attempt. It owns the response until that is handed over.
+type result struct {
+	attempt
+	resp *http.Response
+	err  error
+
+	redirected   bool // resp answers a redirect that the base followed
+	gaveUpInside bool // another Transport, behind middleware in the base, has done the retrying
+
+	judgement
+}
+
+// failed reports whether the result is one that a retry might mend.
+func (r *result) failed() bool { return r.verdict == Transient || r.verdict == Rejected }
+
+// acceptable reports whether the result is an answer for the caller.
+func (r *result) acceptable() bool { return r.verdict == Final && r.err == nil && !r.gaveUpInside }
+
+// successor returns the attempt that follows r, in a call that began at the given time.
+func (r *result) successor(began clock.Time) attempt {
+	if r.number == 0 {
+		return attempt{number: 1, start: began}
+	}
+	return attempt{number: r.number + 1, start: clock.Now(), retry: r.failed(), uncertain: r.uncertain || !r.harmless, retires: silent(r.err) && !r.retires}
+}
+
+// discard closes the response, if there is one, and ends the attempt.
+func (r *result) discard() {
+	resp, watch := r.resp, r.watch
+	r.resp, r.watch = nil, nil
+	if watch != nil {
+		defer watch.Abandon()
+	}
+	if resp != nil {
+		closeBody(resp.Body)
+	}
+}
+
+func closeBody(body io.Closer) {
+	if body != nil {
+		_ = body.Close() // nobody is left to tell
+	}
+}
+
+// buffer turns a response whose body breaks within limit bytes into that error.
+func (r *result) buffer(limit int64) {
+	r.err = peek.Wrap(r.resp).Load(limit)
+	if r.err != nil {
+		r.discard()
+	}
+}
+
+func gaveUpInside(r *result) bool {
+	if r.err != nil {
+		var inner *Error
+		return errors.As(r.err, &inner)
+	}
+	if r.resp == nil || r.resp.Request == nil || r.resp.Request == r.sent {
+		return false
+	}
+	s := scopeOf(r.resp.Request.Context())
+	return s != nil && s.gaveUp
+}
+
+// handOver gives up the response, which may be nil. Its Request then has the caller's
+// body and cancellation, and tells Attempts, and any Transport outside this one, how
+// the call went.
+func (r *result) handOver(x *exchange, gaveUp bool) *http.Response {
+	resp := r.resp
+	r.resp, r.watch = nil, nil
+	if resp == nil || r.sent == x.req && !gaveUp {
+		return resp
+	}
+	req := resp.Request
+	if req == nil {
+		req = r.sent
+	}
+	untouched := req == r.sent && (r.ctx == nil || req.Context() == r.ctx)
+	label := scope{Context: x.ctx, outer: x.scope, attempt: r.number, gaveUp: gaveUp || r.gaveUpInside}
+	if untouched && r.number == 1 && !label.gaveUp && !x.scope.inAttempt() {
+		resp.Request = x.req
+		return resp
+	}
+	if !untouched {
+		label.attempt, label.values = max(r.number, AttemptOf(req)), context.WithoutCancel(req.Context())
+	}
+	resp.Request = withScope(req, label)
+	if req == r.sent {
+		resp.Request.Body, resp.Request.GetBody = x.req.Body, x.req.GetBody
+	}
+	return resp
+}
+
+// silent reports whether err is a timeout on a connection that is still in the pool.
+func silent(err error) bool {
+	if err == nil {
+		return false
+	}
+	var ours *watch.Timeout
+	return errors.As(err, &ours) && ours.Shared || neterr.IsHTTP2Timeout(err)
+}
