@@ -1,7 +1,6 @@
 package httpretry_test
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -24,49 +23,6 @@ import (
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/testkit"
 )
-
-// repeatsThrough counts the calls to base, for a stream body so that net/http
-// makes no tries of its own.
-func repeatsThrough(t *testing.T, base http.RoundTripper, target string, opts ...httpretry.Option) repeats {
-	t.Helper()
-	return repeatsOf(func(method string) (calls int) {
-		counted := roundTripper(func(r *http.Request) (*http.Response, error) {
-			calls++
-			return base.RoundTrip(r)
-		})
-		body := streamOf("abc")
-		rt := httpretry.NewTransport(counted, append(opts, noDelay, httpretry.MaxAttempts(2))...)
-		got := do(rt, request(t.Context(), method, target, body))
-		require.Error(t, got.err)
-		t.Log(method, got.err)
-		body.requireClosedOnce(t)
-		return calls
-	})
-}
-
-func reset(conn net.Conn) { _ = conn.(*net.TCPConn).SetLinger(0) }
-
-func ignore(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
-
-func say(text string) func(net.Conn) {
-	return func(conn net.Conn) { _, _ = io.WriteString(conn, text) }
-}
-
-func afterRequest(then func(net.Conn)) func(net.Conn) {
-	return func(conn net.Conn) {
-		if req, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
-			_, _ = io.Copy(io.Discard, req.Body)
-			then(conn)
-		}
-	}
-}
-
-func afterHello(then func(net.Conn)) func(net.Conn) {
-	return func(conn net.Conn) {
-		_, _ = conn.Read(make([]byte, 16*kib))
-		then(conn)
-	}
-}
 
 func TestFaultsOnTheWire(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -227,8 +183,7 @@ func TestAnUploadThatIsCutOffIsRetried(t *testing.T) {
 	text := randomText(1, 8*mib)
 	s := serve(t, http1, abort, echo)
 	got := do(s.transport(), request(t.Context(), http.MethodPut, s.URL, streamOf(text)))
-	require.NoError(t, got.err)
-	assert.True(t, got.body == text && got.attempts == 2)
+	assertOutcome(t, outcome{200, 2, text, nil}, got)
 }
 
 func TestAttemptTimeout(t *testing.T) {
@@ -248,7 +203,8 @@ func TestAttemptTimeout(t *testing.T) {
 			time.Sleep(timeout + 20*ms)
 			require.NoError(t, attempt.Load().Context().Err())
 			got := read(resp, nil)
-			assert.True(t, got.body == text && got.attempts > 1)
+			assertSameBytes(t, text, got.body)
+			assert.Greater(t, got.attempts, 1)
 			require.Error(t, attempt.Load().Context().Err(), "the attempt's context ends on Close")
 		})
 		t.Run("sends a POST once", func(t *testing.T) {

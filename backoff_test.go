@@ -38,7 +38,8 @@ func TestBackoffsStayInRange(t *testing.T) {
 				for _, fraction := range []float64{0, 0.4, 1, -1, 7, math.NaN(), math.Inf(1)} {
 					for _, retry := range []int{-1, 0, 1, 35, 64, 10_000, math.MaxInt} {
 						d := c.backoff.Jitter(fraction)(retry)
-						assert.True(t, d >= 0 && d <= max(c.limit, 0), "%v from bounds %v, %v at retry %d", d, a, b, retry)
+						assert.GreaterOrEqual(t, d, time.Duration(0), "bounds %v, %v at retry %d", a, b, retry)
+						assert.LessOrEqual(t, d, max(c.limit, 0), "bounds %v, %v at retry %d", a, b, retry)
 					}
 				}
 			}

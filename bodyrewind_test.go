@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"hash/crc32"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -18,7 +16,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -28,64 +25,12 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-func tempFile(t *testing.T, text string) *os.File {
-	t.Helper()
-	f, err := os.Create(filepath.Join(t.TempDir(), "body"))
-	require.NoError(t, err)
-	_, err = f.WriteAt([]byte(text), 0)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = f.Close() })
-	return f
-}
-
 func requireFileClosed(t *testing.T, f *os.File) {
 	t.Helper()
 	require.Eventually(t, func() bool {
 		_, err := f.Stat()
 		return err != nil
 	}, 5*sec, ms)
-}
-
-// checksum answers with the length and CRC of the request body.
-func checksum(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, checksumOf(r.Body)) }
-
-func checksumOf(r io.Reader) string {
-	h := crc32.NewIEEE()
-	n, err := io.Copy(h, r)
-	return fmt.Sprint(n, h.Sum32(), err)
-}
-
-// sharedCursor is a GetBody that rewinds and returns the same reader.
-func sharedCursor(req *http.Request, r *strings.Reader, wrap func(io.Reader) io.ReadCloser) {
-	req.Body, req.ContentLength = wrap(r), r.Size()
-	req.GetBody = func() (io.ReadCloser, error) {
-		_, err := r.Seek(0, io.SeekStart)
-		return wrap(r), err
-	}
-}
-
-// bodyKinds give a request a body in each of the ways that are replayed.
-var bodyKinds = map[string]func(t *testing.T, req *http.Request, text string){
-	"NewRequest": func(_ *testing.T, req *http.Request, text string) {
-		*req = *request(req.Context(), req.Method, req.URL.String(), strings.NewReader(text))
-	},
-	"shared cursor": func(_ *testing.T, req *http.Request, text string) {
-		sharedCursor(req, strings.NewReader(text), func(r io.Reader) io.ReadCloser { return &stream{Reader: r} })
-	},
-	"shared cursor in memory": func(_ *testing.T, req *http.Request, text string) {
-		sharedCursor(req, strings.NewReader(text), io.NopCloser)
-	},
-	"file from an offset": func(t *testing.T, req *http.Request, text string) {
-		f := tempFile(t, "skip"+text)
-		_, err := f.Seek(4, io.SeekStart)
-		require.NoError(t, err)
-		req.Body, req.ContentLength = f, int64(len(text))
-	},
-	"stream": func(_ *testing.T, req *http.Request, text string) { req.Body = streamOf(text) },
-	"stream of known length": func(_ *testing.T, req *http.Request, text string) {
-		req.Body, req.ContentLength = &stream{Reader: iotest.DataErrReader(strings.NewReader(text))}, int64(len(text))
-	},
-	"bytes with no GetBody": func(_ *testing.T, req *http.Request, text string) { req.Body = io.NopCloser(strings.NewReader(text)) },
 }
 
 func TestEveryAttemptCarriesTheSameBytes(t *testing.T) {
@@ -305,17 +250,6 @@ func TestABodyReadToItsEndIsClosedEvenIfTheBaseForgets(t *testing.T) {
 	requireFileClosed(t, f)
 }
 
-// slowReader takes its time over each Read, whatever is closed meanwhile.
-type slowReader struct {
-	io.Reader
-	delay time.Duration
-}
-
-func (r slowReader) Read(p []byte) (int, error) {
-	time.Sleep(r.delay)
-	return r.Reader.Read(p)
-}
-
 func TestASharedCursorIsNotRewoundUnderARead(t *testing.T) {
 	for delay, want := range map[time.Duration]outcome{
 		500 * ms:  {200, 2, checksumOf(strings.NewReader("abc")), nil},
@@ -403,22 +337,6 @@ func TestAFileKeepsSendfile(t *testing.T) {
 	assert.True(t, handedFile.Load())
 }
 
-// counter is an endless, cheap reader in which each read starts with its offset.
-type counter struct{ offset int64 }
-
-func (c *counter) Read(p []byte) (int, error) {
-	const block = 4 * kib
-	p = p[:min(len(p), int(block-c.offset%block))]
-	clear(p)
-	if c.offset%block == 0 {
-		p[0] = byte(c.offset / block)
-	}
-	c.offset += int64(len(p))
-	return len(p), nil
-}
-
-func bigStream(n int64) io.Reader { return io.LimitReader(new(counter), n) }
-
 func TestLargeBodies(t *testing.T) {
 	t.Run("a 256 MiB file is retried in under 1 MiB", func(t *testing.T) {
 		f := tempFile(t, "abc")
@@ -454,7 +372,8 @@ func TestLargeBodies(t *testing.T) {
 			heap = max(heap, liveHeap())
 			for _, name := range filesIn(dir) {
 				info, err := os.Stat(name)
-				assert.True(t, err == nil && info.Mode().Perm()&0o077 == 0, "the file is private")
+				require.NoError(t, err)
+				assert.Zero(t, info.Mode().Perm()&0o077, "the file is private")
 			}
 			_ = r.Body.Close()
 			return status([]int{503, 200}[len(sums)-1])(r)
@@ -479,12 +398,13 @@ func TestAFailingDiskCostsOnlyTheRetry(t *testing.T) {
 	rt := httpretry.NewTransport(m, noDelay, logTo(&logged, slog.LevelWarn),
 		httpretry.BufferLimit(kib), httpretry.SpillToDisk(filepath.Join(t.TempDir(), "missing"), mib))
 	assert.Equal(t, 503, do(rt, request(t.Context(), http.MethodPut, mockURL, streamOf(text))).status)
-	assert.True(t, len(m.bodies) == 1 && m.bodies[0] == text)
+	require.Len(t, m.bodies, 1)
+	assertSameBytes(t, text, m.bodies[0])
 	assert.Equal(t, 1, strings.Count(logged.String(), "SpillToDisk failed"))
 }
 
 func TestRecordingsShareOneCap(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		base := roundTripper(func(r *http.Request) (*http.Response, error) {
 			n, err := io.Copy(io.Discard, r.Body)
 			assert.NoError(t, errors.Join(err, r.Body.Close()))

@@ -38,32 +38,6 @@ func (b *downUntil) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: code, Body: io.NopCloser(strings.NewReader("body")), Request: r}, nil
 }
 
-// burst starts n requests, gap apart, and returns their outcomes.
-func burst(n int, gap time.Duration, send func(i int) outcome) []outcome {
-	outcomes := make([]outcome, n)
-	var wg sync.WaitGroup
-	began := time.Now()
-	for i := range n {
-		time.Sleep(time.Until(began.Add(time.Duration(i) * gap)))
-		wg.Go(func() { outcomes[i] = send(i) })
-	}
-	wg.Wait()
-	return outcomes
-}
-
-func gets(ctx context.Context, rt http.RoundTripper) func(int) outcome {
-	return func(int) outcome { return do(rt, get(ctx)) }
-}
-
-func successes(outcomes []outcome) (n int) {
-	for _, o := range outcomes {
-		if o.status == http.StatusOK && o.err == nil {
-			n++
-		}
-	}
-	return n
-}
-
 func TestBudgetCanBeSwitchedOff(t *testing.T) {
 	for on, want := range map[bool]int{true: 1000, false: 4000} {
 		virtual(t, strconv.FormatBool(on), func(t *testing.T) {
@@ -100,7 +74,7 @@ func TestAQueuedRequestGivesUpWithItsLastResponse(t *testing.T) {
 }
 
 func TestACallersScheduleOutranksPatience(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		base := downFor(40 * sec)
 		rt := httpretry.NewTransport(base, httpretry.MaxAttempts(10), httpretry.Delay(httpretry.Constant(5*sec)))
 		assert.Equal(t, 2000, successes(burst(2000, ms, gets(t.Context(), rt))))
@@ -110,7 +84,7 @@ func TestACallersScheduleOutranksPatience(t *testing.T) {
 
 func TestTheQueueIsBoundedAndCancellable(t *testing.T) {
 	const queued, extra = 20_000, 500
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		var gaveUp atomic.Int32
 		rt := httpretry.NewTransport(downFor(time.Hour), httpretry.OnGiveUp(func(httpretry.Event) { gaveUp.Add(1) }))
 		ctx, cancel := context.WithCancel(t.Context())
@@ -134,7 +108,7 @@ func TestTheQueueIsBoundedAndCancellable(t *testing.T) {
 }
 
 func TestTheBudgetRefillsByItself(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		dead := false
 		rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 			if dead || httpretry.AttemptOf(r) == 1 {
@@ -195,7 +169,7 @@ func TestManyHostsCostBoundedMemory(t *testing.T) {
 	if raceDetector {
 		hosts /= 10
 	}
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		resp := [...]http.Response{{StatusCode: 503, Body: http.NoBody}, {StatusCode: 200, Body: http.NoBody}}
 		rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 			answer := resp[httpretry.AttemptOf(r)-1]

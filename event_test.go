@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/jarcoal/httpmock"
@@ -23,7 +24,7 @@ import (
 )
 
 func TestEvents(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		var seen events
 		req := get(t.Context())
 		rt := httpretry.NewTransport(script(after(ms, fail(errReset)), status(503)), seen.option(), httpretry.MaxAttempts(2), httpretry.Delay(httpretry.Constant(sec)))
@@ -113,20 +114,13 @@ func TestSecretsStayOut(t *testing.T) {
 	}
 }
 
-func peekInto(seen *[]byte, n int) httpretry.Option {
-	return httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
-		e.Peek(2)
-		*seen = e.Peek(n)
-		return httpretry.Final, 0
-	})
-}
-
 func TestPeek(t *testing.T) {
 	text := randomText(1, 100*kib)
 	for n, want := range map[int]int{-1: 0, 0: 0, 10: 10, mib: 64 * kib} {
 		var seen []byte
 		got := do(httpretry.NewTransport(script(withBody(429, text)), peekInto(&seen, n)), get(t.Context()))
-		assert.True(t, string(seen) == text[:want] && got.body == text, n)
+		assertSameBytes(t, text[:want], string(seen))
+		assertSameBytes(t, text, got.body)
 	}
 	assert.Nil(t, httpretry.Event{}.Peek(1))
 

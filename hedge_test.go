@@ -3,6 +3,7 @@ package httpretry_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -20,8 +21,6 @@ import (
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/testkit"
 )
-
-var hedged = httpretry.Hedge(100 * ms)
 
 func TestHedgeRaces(t *testing.T) {
 	a, b := withBody(200, "a"), withBody(200, "b")
@@ -54,7 +53,7 @@ func TestHedgeRaces(t *testing.T) {
 
 func TestALoserThatAnswersAnywayIsClosed(t *testing.T) {
 	for _, latencies := range [][]time.Duration{{sec, 0}, {200 * ms, sec}, {200 * ms, 100 * ms}} {
-		virtual(t, "", func(t *testing.T) {
+		virtual(t, fmt.Sprint(latencies), func(t *testing.T) {
 			bodies := []*stream{streamOf("same"), streamOf("same")}
 			base := roundTripper(func(r *http.Request) (*http.Response, error) {
 				i := httpretry.AttemptOf(r) - 1
@@ -69,7 +68,7 @@ func TestALoserThatAnswersAnywayIsClosed(t *testing.T) {
 }
 
 func TestRulesDoNotSeeTheLosersCancellation(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		rule := httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
 			assert.NoError(t, e.Err)
 			return httpretry.Abstain, 0
@@ -83,7 +82,7 @@ func TestAHedgedResponseStaysReadable(t *testing.T) {
 		text := randomText(1, 512*kib)
 		s := serve(t, p, stall, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) })
 		got := do(s.transport(hedged), request(t.Context(), http.MethodGet, s.URL, nil))
-		assert.True(t, got.body == text && got.attempts == 2)
+		assertOutcome(t, outcome{200, 2, text, nil}, got)
 	})
 }
 
@@ -115,7 +114,7 @@ func TestWhatIsNotHedged(t *testing.T) {
 		})
 	}
 	for _, budget := range []bool{true, false} {
-		virtual(t, "a failing host", func(t *testing.T) {
+		virtual(t, fmt.Sprint("a failing host, with budget ", budget), func(t *testing.T) {
 			rt := httpretry.NewTransport(script(status(503), status(503), after(sec, ok)), hedged, httpretry.Budget(budget), httpretry.MaxAttempts(2))
 			do(rt, get(t.Context()))
 			assert.Equal(t, outcome{200, 1, "OK", nil}, do(rt, get(t.Context())))
@@ -146,7 +145,7 @@ func TestHedgesAddAtMostATenth(t *testing.T) {
 }
 
 func TestHedgeQuantileLearnsPerHost(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		var stuck sync.Map
 		usual := map[string]time.Duration{"near": 10 * ms, "far": sec}
 		rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {

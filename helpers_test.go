@@ -1,11 +1,14 @@
 package httpretry_test
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log"
 	"log/slog"
@@ -14,9 +17,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -420,3 +425,324 @@ func liveHeap() int64 {
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
+
+// Bodies.
+
+func tempFile(t *testing.T, text string) *os.File {
+	t.Helper()
+	f, err := os.Create(filepath.Join(t.TempDir(), "body"))
+	require.NoError(t, err)
+	_, err = f.WriteAt([]byte(text), 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+// checksum answers with the length and CRC of the request body.
+func checksum(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, checksumOf(r.Body)) }
+
+func checksumOf(r io.Reader) string {
+	h := crc32.NewIEEE()
+	n, err := io.Copy(h, r)
+	return fmt.Sprint(n, h.Sum32(), err)
+}
+
+// sharedCursor is a GetBody that rewinds and returns the same reader.
+func sharedCursor(req *http.Request, r *strings.Reader, wrap func(io.Reader) io.ReadCloser) {
+	req.Body, req.ContentLength = wrap(r), r.Size()
+	req.GetBody = func() (io.ReadCloser, error) {
+		_, err := r.Seek(0, io.SeekStart)
+		return wrap(r), err
+	}
+}
+
+// bodyKinds give a request a body in each of the ways that are replayed.
+var bodyKinds = map[string]func(t *testing.T, req *http.Request, text string){
+	"NewRequest": func(_ *testing.T, req *http.Request, text string) {
+		*req = *request(req.Context(), req.Method, req.URL.String(), strings.NewReader(text))
+	},
+	"shared cursor": func(_ *testing.T, req *http.Request, text string) {
+		sharedCursor(req, strings.NewReader(text), func(r io.Reader) io.ReadCloser { return &stream{Reader: r} })
+	},
+	"shared cursor in memory": func(_ *testing.T, req *http.Request, text string) {
+		sharedCursor(req, strings.NewReader(text), io.NopCloser)
+	},
+	"file from an offset": func(t *testing.T, req *http.Request, text string) {
+		f := tempFile(t, "skip"+text)
+		_, err := f.Seek(4, io.SeekStart)
+		require.NoError(t, err)
+		req.Body, req.ContentLength = f, int64(len(text))
+	},
+	"stream": func(_ *testing.T, req *http.Request, text string) { req.Body = streamOf(text) },
+	"stream of known length": func(_ *testing.T, req *http.Request, text string) {
+		req.Body, req.ContentLength = &stream{Reader: iotest.DataErrReader(strings.NewReader(text))}, int64(len(text))
+	},
+	"bytes with no GetBody": func(_ *testing.T, req *http.Request, text string) { req.Body = io.NopCloser(strings.NewReader(text)) },
+}
+
+// slowReader takes its time over each Read, whatever is closed meanwhile.
+type slowReader struct {
+	io.Reader
+	delay time.Duration
+}
+
+func (r slowReader) Read(p []byte) (int, error) {
+	time.Sleep(r.delay)
+	return r.Reader.Read(p)
+}
+
+// counter is an endless, cheap reader in which each read starts with its offset.
+type counter struct{ offset int64 }
+
+func (c *counter) Read(p []byte) (int, error) {
+	const block = 4 * kib
+	p = p[:min(len(p), int(block-c.offset%block))]
+	clear(p)
+	if c.offset%block == 0 {
+		p[0] = byte(c.offset / block)
+	}
+	c.offset += int64(len(p))
+	return len(p), nil
+}
+
+func bigStream(n int64) io.Reader { return io.LimitReader(new(counter), n) }
+
+// silence blocks until the context ends.
+type silence struct{ ctx context.Context }
+
+func (s silence) Read([]byte) (int, error) {
+	<-s.ctx.Done()
+	return 0, s.ctx.Err()
+}
+
+// Servers.
+
+func reset(conn net.Conn) { _ = conn.(*net.TCPConn).SetLinger(0) }
+
+func ignore(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
+
+func say(text string) func(net.Conn) {
+	return func(conn net.Conn) { _, _ = io.WriteString(conn, text) }
+}
+
+func afterRequest(then func(net.Conn)) func(net.Conn) {
+	return func(conn net.Conn) {
+		if req, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+			_, _ = io.Copy(io.Discard, req.Body)
+			then(conn)
+		}
+	}
+}
+
+func afterHello(then func(net.Conn)) func(net.Conn) {
+	return func(conn net.Conn) {
+		_, _ = conn.Read(make([]byte, 16*kib))
+		then(conn)
+	}
+}
+
+func duplexEcho(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	flush(w)
+	for lines := bufio.NewScanner(r.Body); lines.Scan(); flush(w) {
+		_, _ = fmt.Fprintln(w, lines.Text())
+	}
+}
+
+// converse sends lines one at a time, each after the echo of the one before.
+func converse(t *testing.T, pw io.WriteCloser, resp *http.Response) {
+	t.Helper()
+	echoes := bufio.NewScanner(resp.Body)
+	for i := range 3 {
+		_, err := fmt.Fprintln(pw, i)
+		require.NoError(t, err)
+		require.True(t, echoes.Scan(), echoes.Err())
+		assert.Equal(t, strconv.Itoa(i), echoes.Text())
+	}
+	require.NoError(t, pw.Close())
+	assert.False(t, echoes.Scan())
+	require.NoError(t, resp.Body.Close())
+}
+
+var strongTag = []string{"ETag", `"1"`}
+
+// file serves text with ranges. The headers come in pairs.
+func file(text string, headers ...string) http.HandlerFunc {
+	h := header(headers...)
+	modified, _ := http.ParseTime(h.Get("Last-Modified"))
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		for name, values := range h {
+			w.Header()[name] = values
+		}
+		if h.Get("Content-Encoding") != "" && r.Header.Get("Range") == "" {
+			w.Header().Set("Content-Length", strconv.Itoa(len(text)))
+		}
+		http.ServeContent(w, r, "", modified, strings.NewReader(text))
+	}
+}
+
+// Frame types, flags and error codes of RFC 9113.
+const (
+	frameData, frameHeaders, frameReset, frameSettings, frameGoAway = 0, 1, 3, 4, 7
+	flagEndStream, flagEndHeaders                                   = 1, 4
+	noError, protocolError, internalError, refusedStream            = 0, 1, 2, 7
+)
+
+// h2 is just enough of an HTTP/2 server to misbehave.
+type h2 struct {
+	net.Conn
+	stream uint32
+}
+
+func words(values ...uint32) (b []byte) {
+	for _, v := range values {
+		b = binary.BigEndian.AppendUint32(b, v)
+	}
+	return b
+}
+
+func (c h2) frame(kind, flags byte, stream uint32, payload []byte) {
+	head := append(words(uint32(len(payload))<<8|uint32(kind)), flags)
+	_, _ = c.Write(append(append(head, words(stream)...), payload...))
+}
+
+func (c h2) ok() { c.frame(frameHeaders, flagEndStream|flagEndHeaders, c.stream, []byte{0x88}) } // :status 200
+
+func resetStream(code uint32) func(h2) {
+	return func(c h2) { c.frame(frameReset, 0, c.stream, words(code)) }
+}
+
+// speakH2 calls answer at the end of each request.
+func speakH2(answer func(h2)) func(net.Conn) {
+	return func(conn net.Conn) {
+		c := h2{Conn: conn}
+		_, _ = io.CopyN(io.Discard, conn, 24) // the preface
+		c.frame(frameSettings, 0, 0, nil)
+		for head := make([]byte, 9); ; {
+			if _, err := io.ReadFull(conn, head); err != nil {
+				return
+			}
+			_, _ = io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(head)>>8))
+			if c.stream = binary.BigEndian.Uint32(head[5:]); (head[3] == frameData || head[3] == frameHeaders) && head[4]&flagEndStream != 0 {
+				answer(c)
+			}
+		}
+	}
+}
+
+func h2Base(t *testing.T) *http.Transport {
+	t.Helper()
+	base := newBase(t)
+	base.Protocols = new(http.Protocols)
+	base.Protocols.SetUnencryptedHTTP2(true)
+	return base
+}
+
+// Which requests are repeated.
+
+// repeats says which requests a result gets retried for.
+type repeats string
+
+const (
+	never      repeats = "never"
+	idempotent repeats = "if idempotent"
+	always     repeats = "always"
+)
+
+// repeatsOf tries a PUT and a POST through attempt, which returns how many
+// attempts were made.
+func repeatsOf(attempt func(method string) int) repeats {
+	switch put, post := attempt(http.MethodPut) > 1, attempt(http.MethodPost) > 1; {
+	case put && post:
+		return always
+	case put:
+		return idempotent
+	case post:
+		return "only if not idempotent"
+	}
+	return never
+}
+
+func repeatsOn(t *testing.T, answer httpmock.Responder, opts ...httpretry.Option) repeats {
+	t.Helper()
+	return repeatsOf(func(method string) int {
+		m := script(answer, ok)
+		do(httpretry.NewTransport(m, opts...), request(t.Context(), method, mockURL, strings.NewReader("abc")))
+		return m.calls()
+	})
+}
+
+// repeatsThrough counts the calls to base, for a stream body so that net/http
+// makes no tries of its own.
+func repeatsThrough(t *testing.T, base http.RoundTripper, target string, opts ...httpretry.Option) repeats {
+	t.Helper()
+	return repeatsOf(func(method string) (calls int) {
+		counted := roundTripper(func(r *http.Request) (*http.Response, error) {
+			calls++
+			return base.RoundTrip(r)
+		})
+		body := streamOf("abc")
+		rt := httpretry.NewTransport(counted, append(opts, noDelay, httpretry.MaxAttempts(2))...)
+		got := do(rt, request(t.Context(), method, target, body))
+		require.Error(t, got.err)
+		t.Log(method, got.err)
+		body.requireClosedOnce(t)
+		return calls
+	})
+}
+
+// Load.
+
+// burst starts n requests, gap apart, and returns their outcomes.
+func burst(n int, gap time.Duration, send func(i int) outcome) []outcome {
+	outcomes := make([]outcome, n)
+	var wg sync.WaitGroup
+	began := time.Now()
+	for i := range n {
+		time.Sleep(time.Until(began.Add(time.Duration(i) * gap)))
+		wg.Go(func() { outcomes[i] = send(i) })
+	}
+	wg.Wait()
+	return outcomes
+}
+
+func gets(ctx context.Context, rt http.RoundTripper) func(int) outcome {
+	return func(int) outcome { return do(rt, get(ctx)) }
+}
+
+func successes(outcomes []outcome) (n int) {
+	for _, o := range outcomes {
+		if o.status == http.StatusOK && o.err == nil {
+			n++
+		}
+	}
+	return n
+}
+
+// Options and middleware.
+
+func verdict(v httpretry.Verdict, minWait time.Duration) httpretry.Option {
+	return httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+		if e.Attempt > 1 {
+			return httpretry.Abstain, 0
+		}
+		return v, minWait
+	})
+}
+
+func peekInto(seen *[]byte, n int) httpretry.Option {
+	return httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
+		e.Peek(2)
+		*seen = e.Peek(n)
+		return httpretry.Final, 0
+	})
+}
+
+var hedged = httpretry.Hedge(100 * ms)
+
+var byToken = httpretry.Pace(func(r *http.Request) string { return r.Header.Get("Token") })
+
+func unchanged(rt http.RoundTripper) http.RoundTripper { return rt }
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }

@@ -1,8 +1,6 @@
 package httpretry_test
 
 import (
-	"encoding/binary"
-	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -14,63 +12,6 @@ import (
 
 	"github.com/httpretry/httpretry"
 )
-
-// Frame types, flags and error codes of RFC 9113.
-const (
-	frameData, frameHeaders, frameReset, frameSettings, frameGoAway = 0, 1, 3, 4, 7
-	flagEndStream, flagEndHeaders                                   = 1, 4
-	noError, protocolError, internalError, refusedStream            = 0, 1, 2, 7
-)
-
-// h2 is just enough of an HTTP/2 server to misbehave.
-type h2 struct {
-	net.Conn
-	stream uint32
-}
-
-func words(values ...uint32) (b []byte) {
-	for _, v := range values {
-		b = binary.BigEndian.AppendUint32(b, v)
-	}
-	return b
-}
-
-func (c h2) frame(kind, flags byte, stream uint32, payload []byte) {
-	head := append(words(uint32(len(payload))<<8|uint32(kind)), flags)
-	_, _ = c.Write(append(append(head, words(stream)...), payload...))
-}
-
-func (c h2) ok() { c.frame(frameHeaders, flagEndStream|flagEndHeaders, c.stream, []byte{0x88}) } // :status 200
-
-func resetStream(code uint32) func(h2) {
-	return func(c h2) { c.frame(frameReset, 0, c.stream, words(code)) }
-}
-
-// speakH2 calls answer at the end of each request.
-func speakH2(answer func(h2)) func(net.Conn) {
-	return func(conn net.Conn) {
-		c := h2{Conn: conn}
-		_, _ = io.CopyN(io.Discard, conn, 24) // the preface
-		c.frame(frameSettings, 0, 0, nil)
-		for head := make([]byte, 9); ; {
-			if _, err := io.ReadFull(conn, head); err != nil {
-				return
-			}
-			_, _ = io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(head)>>8))
-			if c.stream = binary.BigEndian.Uint32(head[5:]); (head[3] == frameData || head[3] == frameHeaders) && head[4]&flagEndStream != 0 {
-				answer(c)
-			}
-		}
-	}
-}
-
-func h2Base(t *testing.T) *http.Transport {
-	t.Helper()
-	base := newBase(t)
-	base.Protocols = new(http.Protocols)
-	base.Protocols.SetUnencryptedHTTP2(true)
-	return base
-}
 
 func TestHTTP2Faults(t *testing.T) {
 	for name, c := range map[string]struct {

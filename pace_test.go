@@ -17,8 +17,6 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-var byToken = httpretry.Pace(func(r *http.Request) string { return r.Header.Get("Token") })
-
 func as(ctx context.Context, token string) *http.Request {
 	return request(ctx, http.MethodPost, mockURL, streamOf("abc"), "Token", token)
 }
@@ -88,7 +86,7 @@ func TestPaceFailsAtOnceIfTheWaitCannotFit(t *testing.T) {
 }
 
 func TestAWaiterLeavesWhenCancelledOrWhenTheResetMovesOutOfReach(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		m := script(after(sec, status(429, "Retry-After", "50")), status(429, "Retry-After", "5"))
 		rt := httpretry.NewTransport(m, byToken, httpretry.MaxAttempts(1))
 		go do(rt, as(t.Context(), "a"))
@@ -108,7 +106,7 @@ func TestAWaiterLeavesWhenCancelledOrWhenTheResetMovesOutOfReach(t *testing.T) {
 }
 
 func TestOneKeysLimitDoesNotSpendTheHostsBudget(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 			_ = r.Body.Close()
 			if r.Header.Get("Token") == "a" {
@@ -124,7 +122,7 @@ func TestOneKeysLimitDoesNotSpendTheHostsBudget(t *testing.T) {
 }
 
 func TestAnAbsurdResetDoesNotCloseAKeyForGood(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		rt := httpretry.NewTransport(script(status(429, "Retry-After", "1e400"), ok), byToken)
 		assert.Equal(t, 429, do(rt, as(t.Context(), "a")).status)
 		time.Sleep(23 * time.Hour)

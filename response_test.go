@@ -20,19 +20,11 @@ import (
 	"github.com/httpretry/httpretry/internal/testkit"
 )
 
-// silence blocks until the context ends.
-type silence struct{ ctx context.Context }
-
-func (s silence) Read([]byte) (int, error) {
-	<-s.ctx.Done()
-	return 0, s.ctx.Err()
-}
-
 func TestStallTimeout(t *testing.T) {
 	rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(strings.NewReader("ab"), silence{r.Context()}))}, nil
 	}), httpretry.StallTimeout(sec))
-	virtual(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		resp, err := rt.RoundTrip(get(t.Context()))
 		require.NoError(t, err)
 		for range 2 {

@@ -32,24 +32,6 @@ const (
 	twoSecsOn = "Tue, 05 Jan 2021 11:00:02 GMT"
 )
 
-var strongTag = []string{"ETag", `"1"`}
-
-// file serves text with ranges. The headers come in pairs.
-func file(text string, headers ...string) http.HandlerFunc {
-	h := header(headers...)
-	modified, _ := http.ParseTime(h.Get("Last-Modified"))
-	return func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/octet-stream")
-		for name, values := range h {
-			w.Header()[name] = values
-		}
-		if h.Get("Content-Encoding") != "" && r.Header.Get("Range") == "" {
-			w.Header().Set("Content-Length", strconv.Itoa(len(text)))
-		}
-		http.ServeContent(w, r, "", modified, strings.NewReader(text))
-	}
-}
-
 func ignoring(name string, h http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del(name)
@@ -75,8 +57,6 @@ func gzipped(text string) string {
 	_ = w.Close()
 	return b.String()
 }
-
-func unchanged(rt http.RoundTripper) http.RoundTripper { return rt }
 
 // healing is how a download that is cut ends.
 type healing string
@@ -189,8 +169,6 @@ type download struct {
 	faulty  bool
 	version int
 }
-
-func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
 func newDownload(seed int) *download {
 	rng := rand.New(rand.NewPCG(uint64(seed), 0))

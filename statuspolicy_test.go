@@ -3,7 +3,6 @@ package httpretry_test
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,38 +11,6 @@ import (
 
 	"github.com/httpretry/httpretry"
 )
-
-// repeats says which requests a result gets retried for.
-type repeats string
-
-const (
-	never      repeats = "never"
-	idempotent repeats = "if idempotent"
-	always     repeats = "always"
-)
-
-// repeatsOf tries a PUT and a POST through attempt, which returns how many
-// attempts were made.
-func repeatsOf(attempt func(method string) int) repeats {
-	switch put, post := attempt(http.MethodPut) > 1, attempt(http.MethodPost) > 1; {
-	case put && post:
-		return always
-	case put:
-		return idempotent
-	case post:
-		return "only if not idempotent"
-	}
-	return never
-}
-
-func repeatsOn(t *testing.T, answer httpmock.Responder, opts ...httpretry.Option) repeats {
-	t.Helper()
-	return repeatsOf(func(method string) int {
-		m := script(answer, ok)
-		do(httpretry.NewTransport(m, opts...), request(t.Context(), method, mockURL, strings.NewReader("abc")))
-		return m.calls()
-	})
-}
 
 func TestEveryStatus(t *testing.T) {
 	want := map[int]repeats{
@@ -106,15 +73,6 @@ func TestStatusesWithHeaders(t *testing.T) {
 			resp.Status = "503 Backend fetch failed"
 			return resp, err
 		}))
-	})
-}
-
-func verdict(v httpretry.Verdict, minWait time.Duration) httpretry.Option {
-	return httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
-		if e.Attempt > 1 {
-			return httpretry.Abstain, 0
-		}
-		return v, minWait
 	})
 }
 

@@ -1,10 +1,8 @@
 package httpretry_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -173,29 +171,6 @@ func TestUpgradeStaysWritableAndOutlivesTheTimeout(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, conn.CloseWrite())
 	assert.Equal(t, outcome{status: 101, attempts: 2, body: "ping"}, read(resp, nil))
-}
-
-func duplexEcho(w http.ResponseWriter, r *http.Request) {
-	_ = http.NewResponseController(w).EnableFullDuplex()
-	flush(w)
-	for lines := bufio.NewScanner(r.Body); lines.Scan(); flush(w) {
-		_, _ = fmt.Fprintln(w, lines.Text())
-	}
-}
-
-// converse sends lines one at a time, each after the echo of the one before.
-func converse(t *testing.T, pw io.WriteCloser, resp *http.Response) {
-	t.Helper()
-	echoes := bufio.NewScanner(resp.Body)
-	for i := range 3 {
-		_, err := fmt.Fprintln(pw, i)
-		require.NoError(t, err)
-		require.True(t, echoes.Scan(), echoes.Err())
-		assert.Equal(t, strconv.Itoa(i), echoes.Text())
-	}
-	require.NoError(t, pw.Close())
-	assert.False(t, echoes.Scan())
-	require.NoError(t, resp.Body.Close())
 }
 
 func TestDuplex(t *testing.T) {

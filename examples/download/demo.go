@@ -52,7 +52,8 @@ type cutter struct {
 }
 
 func (c *cutter) Write(p []byte) (int, error) {
-	if c.sent += len(p); c.sent > cutEvery {
+	c.sent += len(p)
+	if c.sent > cutEvery {
 		panic(http.ErrAbortHandler)
 	}
 	time.Sleep(time.Millisecond) // slow enough to watch

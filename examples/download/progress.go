@@ -18,7 +18,8 @@ type progress struct {
 }
 
 func (p *progress) Write(b []byte) (int, error) {
-	if p.done += int64(len(b)); time.Since(p.drawn) > 50*time.Millisecond {
+	p.done += int64(len(b))
+	if time.Since(p.drawn) > 50*time.Millisecond {
 		p.draw("")
 	}
 	return len(b), nil

@@ -33,7 +33,11 @@ func FuzzContentRange(f *testing.F) {
 		if !ok {
 			return
 		}
-		assert.True(t, 0 <= start && start <= end && (total == unknown || end <= total))
+		assert.GreaterOrEqual(t, start, int64(0))
+		assert.LessOrEqual(t, start, end)
+		if total != unknown {
+			assert.LessOrEqual(t, end, total)
+		}
 		if end > start && total != unknown {
 			s, e, n, _ := contentRange(fmt.Sprintf("bytes %d-%d/%d", start, end-1, total))
 			assert.Equal(t, [3]int64{start, end, total}, [3]int64{s, e, n})

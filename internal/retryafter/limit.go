@@ -66,7 +66,8 @@ func (a *Advice) readQuota(fields, separator, remainingKey, resetKey string) {
 	var remaining, resetsIn string
 	for field := range strings.SplitSeq(fields, separator) {
 		key, value, _ := strings.Cut(field, "=")
-		if key = strings.TrimSpace(key); strings.EqualFold(key, remainingKey) {
+		key = strings.TrimSpace(key)
+		if strings.EqualFold(key, remainingKey) {
 			remaining = value
 		} else if strings.EqualFold(key, resetKey) {
 			resetsIn = value
