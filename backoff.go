@@ -71,8 +71,8 @@ func (b Backoff) Jitter(fraction float64) Backoff {
 func upTo(d time.Duration) time.Duration { return time.Duration(rand.Uint64N(uint64(d) + 1)) }
 
 var (
-	defaultDelay = Exponential(125*time.Millisecond, 10*time.Second).Jitter(0.4)
+	defaultDelay = Exponential(125*time.Millisecond, 3*time.Second).Jitter(0.4)
 	// limitedDelay replaces it for a 429 that names no wait: limits are seldom
 	// counted over less than a second.
-	limitedDelay = Exponential(time.Second, 10*time.Second).Jitter(0.4)
+	limitedDelay = Exponential(time.Second, 3*time.Second).Jitter(0.4)
 )

@@ -6,6 +6,7 @@ import (
 
 	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/table"
 )
 
 // call is one request on its way to a final result. A driver makes it, runs it, and
@@ -58,8 +59,17 @@ func (c *call) run(last *result) stop {
 // backOff decides whether the failure in last gets a retry, and waits for it.
 func (c *call) backOff(last *result) stop {
 	p, x := &c.policy, &c.exchange
+	now, limits := clock.Now(), limitsOf(p, x)
+	// An attempt beyond the count must start while the host is still waited for.
+	startBy := clock.Never
+	if last.number >= p.maxAttempts {
+		startBy = 0
+		if p.patient() {
+			startBy = c.pass.Extension(termsOf(p, x, limits))
+		}
+	}
 	switch {
-	case last.number >= p.maxAttempts:
+	case startBy == 0:
 		return stop{reason: ReasonAttempts}
 	case !last.harmless && !x.idempotent:
 		return stop{reason: ReasonUnsafe}
@@ -68,12 +78,14 @@ func (c *call) backOff(last *result) stop {
 	case x.interrupt().Fired():
 		return stop{reason: ReasonCanceled}
 	}
-	now, limits := clock.Now(), limitsOf(p, x)
 	// Under Pace, waiting in the key's queue keeps the request's place.
 	inQueue := c.pass.Holds(last.asked())
 	wait, reason := planWait(p, last, limits, now, inQueue)
 	if reason != "" {
 		return stop{reason, wait}
+	}
+	if now.Add(wait) > startBy {
+		return stop{ReasonAttempts, wait}
 	}
 	observeRetry(p, x, last, wait)
 	drain(last.resp, limits.first().Sub(now), x.interrupt())
@@ -90,12 +102,16 @@ func (c *call) backOff(last *result) stop {
 func (c *call) admit(last *result) (attempt, stop) {
 	p, x := &c.policy, &c.exchange
 	next := last.successor(x.began)
-	next.troubled = !x.native && (next.retry || c.pass.Troubled())
-	if c.pass.TryAdmit(next.retry, next.start) {
+	next.troubled = !x.native && (next.retry || c.pass.Troubled(next.start))
+	if c.pass.TryAdmit(next.start) {
 		return next, stop{}
 	}
 	limits := limitsOf(p, x)
-	answer, left := c.pass.Wait(termsOf(p, x, last, limits), x.interrupt())
+	terms := termsOf(p, x, limits)
+	if next.retry {
+		terms.Schedule = schedule(p, last)
+	}
+	answer, left := c.pass.Wait(terms, x.interrupt())
 	next.start = clock.Now()
 	var s stop
 	switch answer {
@@ -127,7 +143,7 @@ func (c *call) judge(r *result) {
 func (c *call) open(core *core, original, req *http.Request) {
 	p, x := &c.policy, &c.exchange
 	x.open(p, core, req)
-	c.pass = core.admission.Open(req.URL.Host, req.URL.Path, p.budgeted)
+	c.pass = core.admission.Open(req.URL.Host, table.KeyOf(req.URL.Host), p.budgeted)
 	if p.paceKey != nil {
 		c.pass.Pace(p.paceKey(original), x.began)
 	}

@@ -70,7 +70,7 @@ func TestLogging(t *testing.T) {
 		opt             httpretry.Option
 		debugs, warning int
 	}{
-		"gives up":       {[]httpmock.Responder{status(503)}, none, 3, 1},
+		"gives up":       {[]httpmock.Responder{status(500)}, none, 3, 1},
 		"recovers":       {[]httpmock.Responder{status(503), ok}, none, 1, 0},
 		"404":            {[]httpmock.Responder{status(404)}, none, 0, 0},
 		"MaxAttempts(1)": {[]httpmock.Responder{status(503)}, httpretry.MaxAttempts(1), 0, 0},

@@ -13,7 +13,7 @@ func MaxAttempts(n int) Option {
 	if n < 1 {
 		return invalid(fmt.Sprintf("MaxAttempts(%d)", n), "must be at least 1")
 	}
-	return set(func(s settings) settings { s.maxAttempts = n; return s })
+	return set(func(s settings) settings { s.maxAttempts, s.exact = n, true; return s })
 }
 
 // MaxElapsed sets how long after the call began a retry may still start. It does
@@ -43,7 +43,7 @@ func Delay(b Backoff) Option {
 	if b == nil {
 		return invalid("Delay(nil)", "the Backoff must not be nil")
 	}
-	return set(func(s settings) settings { s.delay = b; return s })
+	return set(func(s settings) settings { s.delay, s.exact = b, true; return s })
 }
 
 // Interactive suits a request that someone is waiting for: 3 attempts, 15 to
@@ -59,7 +59,7 @@ func Background() Option { return preset(10, Exponential(time.Second, time.Minut
 func preset(attempts int, delay Backoff, elapsed time.Duration) Option {
 	delay = delay.Jitter(0.4)
 	return set(func(s settings) settings {
-		s.maxAttempts, s.delay, s.maxElapsed = attempts, delay, elapsed
+		s.maxAttempts, s.delay, s.maxElapsed, s.exact = attempts, delay, elapsed, true
 		return s
 	})
 }

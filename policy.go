@@ -75,7 +75,11 @@ type settings struct {
 
 	idempotence       idempotence
 	budgeted, resumes bool
+	exact             bool // an option has set the count or the delays
 }
+
+// patient reports whether a request may be owed more attempts than maxAttempts.
+func (s *settings) patient() bool { return s.budgeted && !s.exact }
 
 func defaults() policy {
 	return policy{settings: settings{maxAttempts: 4, bufferLimit: 16 << 20, budgeted: true, resumes: true}}

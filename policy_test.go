@@ -33,7 +33,7 @@ func TestLayers(t *testing.T) {
 	} {
 		virtual(t, name, func(t *testing.T) {
 			ctx := httpretry.WithPolicy(context.WithoutCancel(httpretry.WithPolicy(t.Context(), c.outer...)), c.inner...)
-			assert.Equal(t, c.want, do(httpretry.NewTransport(script(status(503)), c.transport...), get(ctx)).attempts)
+			assert.Equal(t, c.want, do(httpretry.NewTransport(script(status(500)), c.transport...), get(ctx)).attempts)
 		})
 	}
 }

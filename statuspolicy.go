@@ -84,7 +84,8 @@ func classifyStatus(resp *http.Response, mayMeetItself bool) judgement {
 	advice := retryafter.Parse(resp.Header)
 	j := judgement{verdict: statusVerdict(resp, advice), advice: advice}
 	if retry, told := retryafter.ShouldRetry(resp.Header); resp.StatusCode == http.StatusConflict && mayMeetItself && (retry || !told) {
-		j.verdict = Transient
+		j.verdict, j.kind = Transient, admission.Pending
+		return j
 	}
 	j.harmless, j.kind = j.verdict == Rejected, statusKind(resp.StatusCode, j.verdict)
 	return j

@@ -91,19 +91,17 @@ func schedule(p *policy, last *result) time.Duration {
 	return end.Add(clock.Scale(float64(max(retries-maxLookAhead, 0)), delay)).Sub(0)
 }
 
-// termsOf says how long the attempt after last may wait for admission.
-func termsOf(p *policy, x *exchange, last *result, l limits) admission.Terms {
-	terms := admission.Terms{Began: x.began, Deadline: l.deadline, Cutoff: l.cutoff, MaxHold: l.maxAsked}
-	if last.failed() {
-		terms.Retry, terms.Invited, terms.Last = true, last.advice.Invited, last.number+1 == p.maxAttempts
-		terms.Schedule = schedule(p, last)
+// termsOf says how long the call may wait for admission.
+func termsOf(p *policy, x *exchange, l limits) admission.Terms {
+	return admission.Terms{
+		Began: x.began, Deadline: l.deadline, Cutoff: l.cutoff, MaxHold: l.maxAsked,
+		UntilCutoff: p.patient() && p.maxElapsed > 0, InHandler: x.ctx.Value(http.ServerContextKey) != nil,
 	}
-	return terms
 }
 
 // outcomeOf is what admission is told of r.
 func outcomeOf(p *policy, r *result, paced bool) admission.Outcome {
-	o := admission.Outcome{Kind: r.kind, Start: r.start, Final: !r.failed()}
+	o := admission.Outcome{Kind: r.kind, Start: r.start, Final: !r.failed(), Last: r.number >= p.maxAttempts}
 	if r.kind != admission.Succeeded {
 		o.End = clock.Now()
 	}
@@ -114,6 +112,7 @@ func outcomeOf(p *policy, r *result, paced bool) admission.Outcome {
 	if r.resp.StatusCode < http.StatusBadRequest {
 		advice = retryafter.Limit(r.resp.Header)
 	}
+	o.Exhausted = advice.Exhausted
 	switch {
 	case r.kind == admission.Limited && !r.namesWait():
 		o.Hold = backoff(p, r, r.number)

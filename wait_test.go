@@ -16,16 +16,16 @@ import (
 )
 
 func TestSchedules(t *testing.T) {
-	var none httpretry.Option
+	four := httpretry.MaxAttempts(4)
 	for name, c := range map[string]struct {
 		answer httpmock.Responder
 		opt    httpretry.Option
 		waits  []time.Duration // before jitter takes up to 40% off
 	}{
-		"default":          {status(503), none, []time.Duration{125 * ms, 250 * ms, 500 * ms}},
-		"default for 429":  {status(429), none, []time.Duration{sec, 2 * sec, 4 * sec}},
-		"429 with junk":    {status(429, "Retry-After", "-1"), none, []time.Duration{sec, 2 * sec, 4 * sec}},
-		"429 with no wait": {status(429, "Retry-After", "0"), none, []time.Duration{125 * ms, 250 * ms, 500 * ms}},
+		"default":          {status(503), httpretry.MaxAttempts(8), []time.Duration{125 * ms, 250 * ms, 500 * ms, sec, 2 * sec, 3 * sec, 3 * sec}},
+		"default for 429":  {status(429), four, []time.Duration{sec, 2 * sec, 3 * sec}},
+		"429 with junk":    {status(429, "Retry-After", "-1"), four, []time.Duration{sec, 2 * sec, 3 * sec}},
+		"429 with no wait": {status(429, "Retry-After", "0"), four, []time.Duration{125 * ms, 250 * ms, 500 * ms}},
 		"Interactive":      {status(429), httpretry.Interactive(), []time.Duration{25 * ms, 50 * ms}},
 		"Background":       {fail(errReset), httpretry.Background(), []time.Duration{sec, 2 * sec, 4 * sec, 8 * sec, 16 * sec, 32 * sec, 60 * sec, 60 * sec, 60 * sec}},
 		"own function":     {status(503), httpretry.Delay(func(retry int) time.Duration { return time.Duration(retry-2) * time.Hour }), []time.Duration{0, 0, time.Hour}},

@@ -4,6 +4,7 @@ package table
 
 import (
 	"hash/maphash"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,11 +50,12 @@ func (t *Table[V]) Get(key Key) *V {
 	return nil
 }
 
-// Obtain returns the value for key, adding it if need be, and renews its lease.
-func (t *Table[V]) Obtain(key Key, now clock.Time) *V {
+// Obtain returns the value for key and renews its lease. If there is none it adds one,
+// which setUp, unless nil, sees before anyone else does.
+func (t *Table[V]) Obtain(key Key, now clock.Time, setUp func(*V)) *V {
 	e := t.find(key)
 	if e == nil {
-		e = t.add(key, now)
+		e = t.add(key, now, setUp)
 	}
 	e.renew(now)
 	return &e.value
@@ -63,6 +65,20 @@ func (t *Table[V]) Obtain(key Key, now clock.Time) *V {
 func (t *Table[V]) Keep(key Key, until clock.Time) {
 	if e := t.find(key); e != nil {
 		e.renew(until)
+	}
+}
+
+// All yields the values, in no particular order.
+func (t *Table[V]) All() iter.Seq[*V] {
+	return func(yield func(*V) bool) {
+		heads := t.heads.Load()
+		for i := 0; heads != nil && i < buckets; i++ {
+			for e := heads[i].Load(); e != nil; e = e.next.Load() {
+				if !yield(&e.value) {
+					return
+				}
+			}
+		}
 	}
 }
 
@@ -85,7 +101,7 @@ func (t *Table[V]) find(key Key) *entry[V] {
 	return e
 }
 
-func (t *Table[V]) add(key Key, now clock.Time) *entry[V] {
+func (t *Table[V]) add(key Key, now clock.Time, setUp func(*V)) *entry[V] {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e := t.find(key); e != nil {
@@ -97,6 +113,9 @@ func (t *Table[V]) add(key Key, now clock.Time) *entry[V] {
 	head := &t.heads.Load()[key%buckets]
 	evict(head, now)
 	e := &entry[V]{key: key}
+	if setUp != nil {
+		setUp(&e.value)
+	}
 	e.renew(now)
 	e.next.Store(head.Load())
 	head.Store(e)

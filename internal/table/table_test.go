@@ -18,7 +18,7 @@ func TestAFullBucketDropsItsStalestEntry(t *testing.T) {
 	now := clock.Now()
 	for i := range 2 * depth {
 		now = now.Add(2 * time.Second)
-		*table.Obtain(sameBucket(i), now) = i
+		*table.Obtain(sameBucket(i), now, nil) = i
 		table.Keep(sameBucket(3), now)
 	}
 	for i := range 2 * depth {
@@ -33,8 +33,8 @@ func TestAFullBucketDropsItsStalestEntry(t *testing.T) {
 func TestIdleEntriesGoUnlessKept(t *testing.T) {
 	var table Table[int]
 	now := clock.Now()
-	table.Obtain(sameBucket(1), now)
-	table.Obtain(sameBucket(2), now)
+	table.Obtain(sameBucket(1), now, nil)
+	table.Obtain(sameBucket(2), now, nil)
 	table.Keep(sameBucket(2), now.Add(time.Hour))
 	table.Obtain(sameBucket(3), now.Add(time.Hour))
 	assert.Nil(t, table.Get(sameBucket(1)))
@@ -46,7 +46,7 @@ func TestConcurrentCallersShareOneValue(t *testing.T) {
 	var got [8]*int
 	var wg sync.WaitGroup
 	for i := range got {
-		wg.Go(func() { got[i] = table.Obtain(KeyOf("a"), clock.Now()) })
+		wg.Go(func() { got[i] = table.Obtain(KeyOf("a"), clock.Now(), nil) })
 	}
 	wg.Wait()
 	for _, v := range got {

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,13 +19,18 @@ import (
 )
 
 var (
-	seeds  = flag.Int("seeds", 5, "how many seeds to run each scenario on")
+	seeds  = flag.Uint64("seeds", 5, "how many seeds to run each scenario on")
 	report = flag.String("report", "", "print every library's figures, and draw the chart in this `file`")
 )
 
-func simulate(t *testing.T, s Scenario, lib peers.Library, seed int) (run *Run) {
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // a run makes little but short-lived garbage
+	m.Run()
+}
+
+func simulate(t *testing.T, s Scenario, lib peers.Library, seed uint64) (run *Run) {
 	t.Helper()
-	synctest.Test(t, func(*testing.T) { run = s.Simulate(lib, uint64(seed)) })
+	synctest.Test(t, func(*testing.T) { run = s.Simulate(lib, seed) })
 	return run
 }
 

@@ -123,7 +123,7 @@ func (s Scenario) with(change func(*Scenario)) Scenario {
 }
 
 var (
-	oneProcessor = machine{workers: 1, work: 4 * ms}
+	oneProcessor = machine{timeout: sec, workers: 1, work: 4 * ms}
 	healthy      = always(ok(usual))
 	down         = always(unavailable(usual))
 	// longTail makes 2% of answers 50 times slower.
@@ -187,11 +187,11 @@ var Scenarios = []Scenario{
 	Overload,
 	overload("Overload, 20 transports", 20, oneProcessor),
 	overload("Overload, 100 transports", 100, oneProcessor),
-	overload("Overload, 16 workers", 1, machine{workers: 16, work: 64 * ms}),
-	overload("Overload, rejections cost capacity", 1, machine{workers: 1, work: 4 * ms, shedAfter: 100 * ms, rejectCost: 2 * ms}),
+	overload("Overload, 16 workers", 1, machine{timeout: sec, workers: 16, work: 64 * ms}),
+	overload("Overload, rejections cost capacity", 1, machine{timeout: sec, workers: 1, work: 4 * ms, shedAfter: 100 * ms, rejectCost: 2 * ms}),
 	{
 		Name: "Twice the capacity, shed by the server", Length: 30 * sec,
-		Server:  machine{workers: 1, work: 10 * ms, shedAfter: 20 * ms}.start,
+		Server:  machine{timeout: sec, workers: 1, work: 10 * ms, shedAfter: 20 * ms}.start,
 		Figures: []Figure{succeed(48).during("steady", 5*sec, 20*sec), load(1.5).during("steady", 5*sec, 20*sec)},
 	},
 	{

@@ -24,10 +24,9 @@ type Answer struct {
 type Server func(now time.Duration, req *http.Request, rng *rand.Rand) Answer
 
 const (
-	ms      = time.Millisecond
-	sec     = time.Second
-	usual   = 10 * ms
-	gateway = sec // answers 504 after this long; the work is still done
+	ms    = time.Millisecond
+	sec   = time.Second
+	usual = 10 * ms
 )
 
 func ok(after time.Duration) Answer { return Answer{After: after, Status: http.StatusOK} }
@@ -102,10 +101,11 @@ func failsEachOnce() Server {
 type machine struct {
 	workers  int
 	work     time.Duration
+	timeout  time.Duration // after which the gateway answers 504, though the work is still done
 	slowFrom time.Duration // it runs at quarter speed from here
 	slowTo   time.Duration
 	// If shedAfter is set, an attempt that would queue longer is rejected,
-	// which takes rejectCost of a worker's time.
+	// which takes rejectCost of a worker's time until the queue is twice as long.
 	shedAfter, rejectCost time.Duration
 }
 
@@ -114,17 +114,21 @@ func (m machine) start() Server {
 	return func(now time.Duration, _ *http.Request, _ *rand.Rand) Answer {
 		worker := slices.Index(free, slices.Min(free))
 		begins := max(now, free[worker])
-		work, answer := m.work, ok
+		work := m.work
 		if m.shedAfter > 0 && begins-now > m.shedAfter {
-			work, answer = m.rejectCost, unavailable
+			if begins-now < 2*m.shedAfter {
+				free[worker] += m.rejectCost
+			}
+			return unavailable(usual)
 		}
 		if begins >= m.slowFrom && begins < m.slowTo {
 			work *= 4
 		}
-		if free[worker] = begins + work; free[worker]-now > gateway {
-			return Answer{After: gateway, Status: http.StatusGatewayTimeout}
+		free[worker] = begins + work
+		if free[worker]-now > m.timeout {
+			return Answer{After: m.timeout, Status: http.StatusGatewayTimeout}
 		}
-		return answer(free[worker] - now)
+		return ok(free[worker] - now)
 	}
 }
 
@@ -132,7 +136,8 @@ func (m machine) start() Server {
 func bucket(rate, burst float64, latency time.Duration, limited Answer) Server {
 	tokens, last := burst, time.Duration(0)
 	return func(now time.Duration, _ *http.Request, _ *rand.Rand) Answer {
-		if tokens, last = min(burst, tokens+rate*(now-last).Seconds()), now; tokens < 1 {
+		tokens, last = min(burst, tokens+rate*(now-last).Seconds()), now
+		if tokens < 1 {
 			return limited
 		}
 		tokens--

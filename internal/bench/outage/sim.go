@@ -63,17 +63,18 @@ func (s Scenario) Simulate(lib peers.Library, seed uint64) *Run {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 1)), began: time.Now(), server: s.Server()}
 	transports := make([]http.RoundTripper, max(s.Transports, 1))
 	for i := range transports {
-		if transports[i] = lib.New(w, s.Job); transports[i] == nil {
+		transports[i] = lib.New(w, s.Job)
+		if transports[i] == nil {
 			return nil
 		}
 	}
 	load := rand.New(rand.NewPCG(seed, 2))
 	var calls sync.WaitGroup
 	var taken atomic.Int64
-	for range s.Workers {
+	for worker := range s.Workers {
 		calls.Go(func() {
 			for job := int(taken.Add(1)); job <= s.Jobs; job = int(taken.Add(1)) {
-				w.call(transports[0], "http://api.test/jobs/"+strconv.Itoa(job), s.Deadline)
+				w.call(transports[worker%len(transports)], "http://api.test/jobs/"+strconv.Itoa(job), s.Deadline)
 			}
 		})
 	}

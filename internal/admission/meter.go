@@ -1,4 +1,4 @@
-package pace
+package admission
 
 import (
 	"slices"
@@ -24,6 +24,11 @@ const (
 	// hold, yet soon finds a limit that has been raised.
 	doubleAfter = 40
 
+	// Each accepted request pays for this share of a stray refusal.
+	searchTolerance = 0.1
+	cruiseTolerance = 0.03
+	maxTolerance    = 0.6
+
 	// The end of a run is kept as marks, markGap apart.
 	maxMarks = 64
 	markGap  = 50 * time.Millisecond
@@ -45,10 +50,11 @@ const (
 // bucket, which accepts at most burst + rate*t requests in any time t. A run is
 // the requests between two holds.
 type meter struct {
-	phase phase
-	rate  float64 // requests a second
-	burst int
-	hold  time.Duration // the one before this run
+	phase     phase
+	rate      float64 // requests a second
+	burst     int
+	tolerance float64
+	hold      time.Duration // the one before this run
 
 	marks         []mark // the first is the start of the run
 	last          clock.Time
@@ -71,15 +77,28 @@ func (m *meter) limited(sent clock.Time, refused bool) {
 	if m.phase != unpaced && sent < m.marks[0].at {
 		return
 	}
-	if m.ended = true; refused {
+	m.ended = true
+	if refused {
 		m.refused++
 	}
 }
 
-func (m *meter) accepted(sent clock.Time) {
+// stray counts a refusal that does not end the run.
+func (m *meter) stray(sent clock.Time) {
+	if sent >= m.marks[0].at {
+		m.refused++
+	}
+}
+
+// accepted counts an answer that reported no limit, and returns how much of a stray it pays for.
+func (m *meter) accepted(sent clock.Time) float64 {
 	if m.phase == searching && !m.ended && sent >= m.marks[0].at {
 		m.rate += min(searchStep, m.rate*searchGrowth)
 	}
+	if m.phase == cruising {
+		return max(m.tolerance, cruiseTolerance)
+	}
+	return max(m.tolerance, searchTolerance)
 }
 
 // send counts a request and returns the gap to leave after it.
@@ -119,6 +138,11 @@ func (m *meter) startRun(now clock.Time, hold time.Duration) {
 	accepted, length := max(m.sent-m.refused, 0), m.last.Sub(m.marks[0].at)
 	// A cruise that ended at once was far too fast, and so was only a burst.
 	tooFast := m.phase == cruising && length < hold && accepted >= minSample
+	if m.phase == cruising && accepted > 0 && accepted < minSample && hold <= 2*strayWait {
+		m.tolerance = min(max(2*m.tolerance, cruiseTolerance), maxTolerance)
+	} else if m.phase == cruising && accepted > 4*minSample {
+		m.tolerance /= 2
+	}
 	if m.phase == unpaced || tooFast || accepted == 0 || hold > longHold {
 		m.phase, m.burst = searching, accepted
 		m.rate = max(float64(accepted)/(length+hold).Seconds(), minSearchRate)
