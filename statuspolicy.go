@@ -97,7 +97,7 @@ func statusVerdict(resp *http.Response, advice retryafter.Advice) Verdict {
 	switch code := resp.StatusCode; {
 	case told && !retry:
 		return Final
-	case code == http.StatusTooEarly, code == statusOverloaded,
+	case code == http.StatusMisdirectedRequest, code == http.StatusTooEarly, code == statusOverloaded,
 		code == http.StatusTooManyRequests && fromLimiter(resp, advice),
 		code == http.StatusForbidden && (advice.Invited || advice.Exhausted),
 		code == http.StatusServiceUnavailable && advice.Invited && !fromVarnish(resp):

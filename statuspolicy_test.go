@@ -14,7 +14,7 @@ import (
 
 func TestEveryStatus(t *testing.T) {
 	want := map[int]repeats{
-		425: always, 429: always, 529: always,
+		421: always, 425: always, 429: always, 529: always,
 		408: idempotent, 500: idempotent, 502: idempotent, 503: idempotent, 504: idempotent,
 		520: idempotent, 521: idempotent, 522: idempotent, 523: idempotent, 524: idempotent,
 	}
