@@ -110,3 +110,22 @@ func TestARuleNamesAWait(t *testing.T) {
 		})
 	}
 }
+
+func TestPaceHoldsOnlyForAFreshReportOfASpentQuota(t *testing.T) {
+	for name, c := range map[string]struct {
+		first httpmock.Responder
+		want  time.Duration
+	}{
+		"fresh":        {status(200, "RateLimit", `"default";a=0;w=30`, "Age", "0"), 30 * sec},
+		"a stored 200": {status(200, "RateLimit", `"default";a=0;w=30`, "Age", "7200"), 0},
+		"a stored 404": {status(404, "RateLimit", `"default";a=0;w=30`, "Age", "5"), 0},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			m := script(c.first, ok)
+			rt := httpretry.NewTransport(m, byToken)
+			do(rt, get(t.Context()))
+			assert.Equal(t, 200, do(rt, get(t.Context())).status)
+			assertBetween(t, c.want, c.want*5/4, m.sentAt()[1])
+		})
+	}
+}

@@ -26,6 +26,9 @@ var quotas = [...]struct {
 // on every response.
 func limit(h http.Header) Advice {
 	var a Advice
+	if fromCache(h) {
+		return a
+	}
 	for _, line := range h["Ratelimit"] {
 		a.readStructured(line)
 	}
@@ -49,8 +52,17 @@ func limit(h http.Header) Advice {
 	return a
 }
 
+// fromCache reports whether h is that of a stored response, whose quota is out of date
+// and may be another client's. Age is zero on a response that a cache only passed on.
+// X-From-Cache is the mark of the caches that run in a Go client.
+func fromCache(h http.Header) bool {
+	age, _ := number(strings.TrimSpace(h.Get("Age")))
+	return age > 0 || h.Get("X-From-Cache") == "1"
+}
+
 // readStructured reads the RateLimit field of the IETF drafts, in the form
-// `limit=10, remaining=0, reset=5` or as a list of `"name";r=0;t=5`.
+// `limit=10, remaining=0, reset=5` or as a list of `"name";r=0;t=5`, which the
+// newer drafts spell `"name";a=0;w=5`.
 func (a *Advice) readStructured(line string) {
 	if len(line) > maxList {
 		return
@@ -59,6 +71,7 @@ func (a *Advice) readStructured(line string) {
 	a.readQuota(line, ",", "remaining", "reset")
 	for item := range strings.SplitSeq(line, ",") {
 		a.readQuota(item, ";", "r", "t")
+		a.readQuota(item, ";", "a", "w")
 	}
 }
 
@@ -100,7 +113,10 @@ func withoutStrings(line string) string {
 	}, line)
 }
 
+// isZero ignores parameters. In Docker Hub's `0;w=3600`, w is the length of the
+// window and not the time left in it.
 func isZero(value string) bool {
+	value, _, _ = strings.Cut(value, ";")
 	n, ok := number(strings.TrimSpace(value))
 	return ok && n == 0
 }

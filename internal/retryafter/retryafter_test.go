@@ -104,6 +104,44 @@ func TestPrecedenceAndLimits(t *testing.T) {
 	}
 }
 
+func TestSpellingsOfAQuota(t *testing.T) {
+	for lines, want := range map[string]Advice{
+		`RateLimit: "default";a=0;w=30`:                    {Wait: 30 * sec, Named: true, Exhausted: true},
+		`RateLimit: "day";a=7;w=900, "burst";w=5;a=0`:      {Wait: 5 * sec, Named: true, Exhausted: true},
+		`RateLimit: "default";a=0`:                         {Exhausted: true},
+		`RateLimit: "default";a=1;w=30`:                    {},
+		`RateLimit-Policy: "default";q=0;w=30`:             {},
+		"RateLimit-Remaining: 0;w=3600":                    {Exhausted: true},
+		"X-RateLimit-Remaining: 0 ; w=3600":                {Exhausted: true},
+		"RateLimit-Remaining: 0;w=3600|RateLimit-Reset: 9": {Wait: 9 * sec, Named: true, Exhausted: true},
+		"RateLimit-Remaining: 76;w=0":                      {},
+		"RateLimit-Remaining: ;w=3600":                     {},
+	} {
+		t.Run(lines, func(t *testing.T) {
+			assert.Equal(t, want, Parse(headers(lines)))
+			assert.Equal(t, want, Limit(headers(lines)))
+		})
+	}
+}
+
+func TestAStoredResponseSaysNothingOfTheQuota(t *testing.T) {
+	const spent = "|X-RateLimit-Remaining: 0|X-RateLimit-Reset: 3000|RateLimit: a;r=0;t=3000"
+	for mark, stored := range map[string]bool{
+		"Age: 7200": true, "Age: 1": true, "X-From-Cache: 1": true,
+		"Age: 0": false, "Age: -1": false, "Age: junk": false,
+	} {
+		t.Run(mark, func(t *testing.T) {
+			var want Advice
+			if !stored {
+				want = Advice{Wait: 3000 * sec, Named: true, Exhausted: true}
+			}
+			assert.Equal(t, want, Limit(headers(mark+spent)))
+			assert.Equal(t, want, Parse(headers(mark+spent)))
+			assert.Equal(t, 9*sec, Parse(headers(mark+spent+"|Retry-After: 9")).Wait)
+		})
+	}
+}
+
 func TestWithoutAUsableDateTheLocalClockCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := http.Header{"Date": {"junk"}, "Retry-After": {time.Now().Add(7 * sec).UTC().Format(http.TimeFormat)}}
@@ -112,7 +150,9 @@ func TestWithoutAUsableDateTheLocalClockCounts(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"65", "1e400", "1m0s", date, "1609844400.5", `"a";r=0;t=5`, "remaining=0, reset=1", "-0"} {
+	for _, seed := range []string{"65", "1e400", "1m0s", date, "1609844400.5", `"a";r=0;t=5`, `"a";a=0;w=30`, "0;w=3600", "remaining=0, reset=1", "-0"} {
+		f.Add("Age", seed)
+		f.Add("RateLimit-Remaining", seed)
 		f.Add("Retry-After", seed)
 		f.Add("RateLimit", seed)
 		f.Add("X-RateLimit-Reset", seed)
