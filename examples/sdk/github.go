@@ -2,9 +2,12 @@ package sdk
 
 import (
 	"bytes"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/google/go-github/v93/github"
 
 	"github.com/httpretry/httpretry"
 )
@@ -14,10 +17,9 @@ func GitHubTransport(base http.RoundTripper) http.RoundTripper {
 	return httpretry.NewTransport(base,
 		httpretry.AttemptTimeout(time.Minute),
 		httpretry.Pace(func(r *http.Request) string {
-			if strings.Contains(r.URL.Path, "/search/") { // search has a limit of its own
-				return "search " + r.Header.Get("Authorization")
-			}
-			return r.Header.Get("Authorization")
+			// Search, GraphQL and a few others have quotas of their own.
+			path := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, "/api"), "/v3") // on Enterprise Server
+			return fmt.Sprint(github.GetRateLimitCategory(r.Method, path), " ", r.Header.Get("Authorization"))
 		}),
 		// A secondary limit may show only in the body, and then means a minute.
 		httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {

@@ -99,6 +99,33 @@ func TestGitHubIsPacedPerToken(t *testing.T) {
 	require.NoError(t, err, "another limit")
 }
 
+func TestGitHubQuotasAreHeldApart(t *testing.T) {
+	for name, c := range map[string]struct{ spent, other string }{
+		"GraphQL":                      {"/graphql", "/user"},
+		"REST":                         {"/user", "/graphql"},
+		"code search":                  {"/search/code", "/search/users"},
+		"a repository named search":    {"/repos/o/search/issues", "/search/users"},
+		"GraphQL on Enterprise Server": {"/api/graphql", "/api/v3/user"},
+		"search on Enterprise Server":  {"/api/v3/search/users", "/api/v3/user"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, primaryLimit(200, time.Hour), user)
+			client := &http.Client{Transport: GitHubTransport(nil)}
+			get := func(path string) error {
+				resp, err := client.Get(s.URL + path)
+				if err != nil {
+					return err
+				}
+				return resp.Body.Close()
+			}
+			require.NoError(t, get(c.spent))
+			require.NoError(t, get(c.other))
+			var held *httpretry.Error
+			require.ErrorAs(t, get(c.spent), &held)
+		})
+	}
+}
+
 func TestGitHubAssetUpload(t *testing.T) {
 	const size = 40 << 20 // past BufferLimit
 	store := func(w http.ResponseWriter, r *http.Request) {
