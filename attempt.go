@@ -3,9 +3,11 @@ package httpretry
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/peek"
 	"github.com/httpretry/httpretry/internal/snapshot"
 	"github.com/httpretry/httpretry/internal/watch"
 )
@@ -14,6 +16,9 @@ import (
 type attempt struct {
 	number    int // from 1
 	start     clock.Time
+	queued    time.Duration // before start, beyond the wait that was planned
+	member    string        // the host that Failover sends it to, if the request names another
+	hedge     bool
 	retry     bool // it follows a failure
 	uncertain bool // an earlier attempt may have taken effect
 	racing    bool // it is a hedge, or may get one
@@ -43,7 +48,7 @@ func (a *attempt) prepare(p *policy, x *exchange) {
 		a.ctx = ctx
 	}
 	switch {
-	case a.number > 1:
+	case a.number > 1 || a.member != "":
 		own := &struct {
 			scope scope
 			req   snapshot.Copy
@@ -57,6 +62,9 @@ func (a *attempt) prepare(p *policy, x *exchange) {
 	default:
 		a.sent = x.req
 	}
+	if a.member != "" {
+		moveTo(a.sent, a.member)
+	}
 	if a.retires && !isUpgrade(x) {
 		a.sent.Close = true
 	}
@@ -67,10 +75,22 @@ func (a *attempt) prepare(p *policy, x *exchange) {
 func (a *attempt) send(p *policy, x *exchange, r *result) {
 	*r = result{attempt: *a} // from here on, discarding r cleans up after a panic
 	method, redirect := a.sent.Method, a.sent.Response
+	x.counts.add(a, x.resuming())
 	r.resp, r.err = x.base.RoundTrip(a.sent)
 	r.redirected, r.gaveUpInside = followedRedirect(r.resp, method, redirect), gaveUpInside(r)
+	awaits := p.awaitsFirstByte && r.err == nil && mayAwaitBody(x, method, r.resp) && r.resp.StatusCode < http.StatusMultipleChoices
+	var head *peek.Head
+	if awaits && p.attemptTimeout > 0 {
+		head = r.readHead()
+	}
 	if a.watch != nil {
 		r.resp, r.err = a.watch.Answered(r.resp, r.err, p.stallTimeout)
+	}
+	if awaits && p.attemptTimeout == 0 && r.err == nil { // so StallTimeout bounds the wait
+		head = r.readHead()
+	}
+	if head != nil && r.err == nil {
+		head.PutBack(r.resp)
 	}
 	if p.responseLimit > 0 && r.err == nil && worthBuffering(p, x, method, r.resp) {
 		r.buffer(p.responseLimit)

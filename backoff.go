@@ -1,6 +1,7 @@
 package httpretry
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -20,8 +21,9 @@ func Constant(d time.Duration) Backoff {
 	return func(int) time.Duration { return max(d, 0) }
 }
 
-// Linear waits step, 2×step, 3×step and so on, up to limit.
+// Linear waits step, 2×step, 3×step and so on, up to limit. A limit of 0 is no limit.
 func Linear(step, limit time.Duration) Backoff {
+	limit = cmp.Or(limit, clock.Forever)
 	return func(retry int) time.Duration {
 		n := int64(max(retry, 1))
 		if step <= 0 || limit <= 0 {
@@ -34,8 +36,9 @@ func Linear(step, limit time.Duration) Backoff {
 	}
 }
 
-// Exponential waits first, 2×first, 4×first and so on, up to limit.
+// Exponential waits first, 2×first, 4×first and so on, up to limit. A limit of 0 is no limit.
 func Exponential(first, limit time.Duration) Backoff {
+	limit = cmp.Or(limit, clock.Forever)
 	return func(retry int) time.Duration {
 		doublings := max(retry, 1) - 1
 		if first <= 0 || limit <= 0 {

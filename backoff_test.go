@@ -1,6 +1,7 @@
 package httpretry_test
 
 import (
+	"cmp"
 	"math"
 	"testing"
 	"time"
@@ -21,6 +22,8 @@ func TestBackoffSequences(t *testing.T) {
 	assert.Equal(t, []time.Duration{5, 5, 5}, sequence(httpretry.Constant(5), 3))
 	assert.Equal(t, []time.Duration{3, 6, 9, 10, 10}, sequence(httpretry.Linear(3, 10), 5))
 	assert.Equal(t, []time.Duration{3, 6, 12, 20, 20}, sequence(httpretry.Exponential(3, 20), 5))
+	assert.Equal(t, []time.Duration{3, 6, 9}, sequence(httpretry.Linear(3, 0), 3))
+	assert.Equal(t, []time.Duration{3, 6, 12}, sequence(httpretry.Exponential(3, 0), 3))
 	assert.Equal(t, time.Duration(math.MaxInt64), httpretry.Exponential(time.Hour, math.MaxInt64)(64))
 	assert.Equal(t, time.Duration(math.MaxInt64), httpretry.Linear(time.Hour, math.MaxInt64)(math.MaxInt))
 }
@@ -33,7 +36,10 @@ func TestBackoffsStayInRange(t *testing.T) {
 				backoff httpretry.Backoff
 				limit   time.Duration
 			}{
-				{httpretry.Constant(a), a}, {httpretry.Linear(a, b), b}, {httpretry.Exponential(a, b), b}, {httpretry.Random(a, b), max(a, b)},
+				{httpretry.Constant(a), a},
+				{httpretry.Linear(a, b), cmp.Or(b, math.MaxInt64)},
+				{httpretry.Exponential(a, b), cmp.Or(b, math.MaxInt64)},
+				{httpretry.Random(a, b), max(a, b)},
 			} {
 				for _, fraction := range []float64{0, 0.4, 1, -1, 7, math.NaN(), math.Inf(1)} {
 					for _, retry := range []int{-1, 0, 1, 35, 64, 10_000, math.MaxInt} {

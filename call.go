@@ -21,6 +21,7 @@ type call struct {
 type stop struct {
 	reason Reason
 	wait   time.Duration // the one that did not fit
+	queued time.Duration // for an attempt that was not made
 }
 
 // run is the retry loop. It goes on from last, which is zero before the first attempt,
@@ -29,12 +30,15 @@ type stop struct {
 func (c *call) run(last *result) stop {
 	for {
 		retry := last.failed()
+		var due clock.Time
+		var s stop
 		if retry {
-			if s := c.backOff(last); s.reason != "" {
+			due, s = c.backOff(last)
+			if s.reason != "" {
 				return s
 			}
 		}
-		next, s := c.admit(last)
+		next, s := c.admit(last, due)
 		if s.reason != "" {
 			return s
 		}
@@ -43,12 +47,14 @@ func (c *call) run(last *result) stop {
 			return c.exchange.unlessCanceled(stop{reason: ReasonBody})
 		}
 		last.discard()
+		next.member = c.exchange.route.Next(next.start)
 		if mayHedge(&c.policy, &c.exchange, next) {
 			sendHedged(c, next, last)
 		} else {
 			next.prepare(&c.policy, &c.exchange)
 			next.send(&c.policy, &c.exchange, last)
 			c.judge(last)
+			observeAttempt(&c.policy, &c.exchange, last)
 		}
 		if !last.failed() {
 			return stop{}
@@ -56,8 +62,9 @@ func (c *call) run(last *result) stop {
 	}
 }
 
-// backOff decides whether the failure in last gets a retry, and waits for it.
-func (c *call) backOff(last *result) stop {
+// backOff decides whether the failure in last gets a retry, and waits for it. It
+// returns when the retry is due, which is still to come if Pace is to do the waiting.
+func (c *call) backOff(last *result) (clock.Time, stop) {
 	p, x := &c.policy, &c.exchange
 	now, limits := clock.Now(), limitsOf(p, x)
 	// An attempt beyond the count must start while the host is still waited for.
@@ -70,22 +77,22 @@ func (c *call) backOff(last *result) stop {
 	}
 	switch {
 	case startBy == 0:
-		return stop{reason: ReasonAttempts}
+		return 0, stop{reason: ReasonAttempts}
 	case !last.harmless && !x.idempotent:
-		return stop{reason: ReasonUnsafe}
+		return 0, stop{reason: ReasonUnsafe}
 	case !x.body.CanRewind():
-		return stop{reason: ReasonBody}
+		return 0, stop{reason: ReasonBody}
 	case x.interrupt().Fired():
-		return stop{reason: ReasonCanceled}
+		return 0, stop{reason: ReasonCanceled}
 	}
 	// Under Pace, waiting in the key's queue keeps the request's place.
 	inQueue := c.pass.Holds(last.asked())
-	wait, reason := planWait(p, last, limits, now, inQueue)
+	wait, reason := planWait(p, x, last, limits, now, inQueue)
 	if reason != "" {
-		return stop{reason, wait}
+		return 0, stop{reason: reason, wait: wait}
 	}
 	if now.Add(wait) > startBy {
-		return stop{ReasonAttempts, wait}
+		return 0, stop{reason: ReasonAttempts, wait: wait}
 	}
 	observeRetry(p, x, last, wait)
 	drain(last.resp, limits.first().Sub(now), x.interrupt())
@@ -93,13 +100,13 @@ func (c *call) backOff(last *result) stop {
 		x.interrupt().Wait(now.Add(wait), nil)
 	}
 	if p.maxElapsed > 0 && clock.Now() >= limits.cutoff { // a hook was slow
-		return x.unlessCanceled(stop{reason: ReasonElapsed})
+		return 0, x.unlessCanceled(stop{reason: ReasonElapsed})
 	}
-	return x.unlessCanceled(stop{})
+	return now.Add(wait), x.unlessCanceled(stop{})
 }
 
 // admit waits until the budget and Pace allow the attempt after last, and returns it.
-func (c *call) admit(last *result) (attempt, stop) {
+func (c *call) admit(last *result, due clock.Time) (attempt, stop) {
 	p, x := &c.policy, &c.exchange
 	next := last.successor(x.began)
 	next.troubled = !x.native && (next.retry || c.pass.Troubled(next.start))
@@ -112,19 +119,22 @@ func (c *call) admit(last *result) (attempt, stop) {
 		terms.Schedule = schedule(p, last)
 	}
 	answer, left := c.pass.Wait(terms, x.interrupt())
-	next.start = clock.Now()
+	now := clock.Now()
+	next.start, next.queued = now, max(now.Sub(max(next.start, due)), 0)
 	var s stop
 	switch answer {
 	case admission.Admitted:
 	case admission.HostFailing:
 		s = stop{reason: ReasonBudget}
 	case admission.LimitClosed:
-		s = stop{limits.passedBy(left), left}
+		s = stop{reason: limits.passedBy(left), wait: left}
 	}
-	return next, x.unlessCanceled(s)
+	s = x.unlessCanceled(s)
+	s.queued = next.queued
+	return next, s
 }
 
-// judge gives r its verdict, and tells admission.
+// judge gives r its verdict, and tells admission and the route.
 func (c *call) judge(r *result) {
 	p, x := &c.policy, &c.exchange
 	r.judgement = classify(p, x, r)
@@ -135,7 +145,13 @@ func (c *call) judge(r *result) {
 			r.judgement = classify(p, x, r)
 		}
 	}
-	c.pass.Report(outcomeOf(p, r, c.pass.Paced()))
+	if !r.uneventful() || p.hooks.len() > 0 {
+		r.end = clock.Now()
+	}
+	observeHealth(p, x, x.saved.URL().Host, c.pass.Report(outcomeOf(p, r, c.pass.Paced())))
+	if p.failover != nil {
+		observeHealth(p, x, hostOf(x, r), admission.News(reportToRoute(x, r)))
+	}
 }
 
 // open sets the call up to send req under c.policy. Pace's key comes from original,
@@ -143,7 +159,11 @@ func (c *call) judge(r *result) {
 func (c *call) open(core *core, original, req *http.Request) {
 	p, x := &c.policy, &c.exchange
 	x.open(p, core, req)
-	c.pass = core.admission.Open(req.URL.Host, table.KeyOf(req.URL.Host), p.budgeted)
+	key := table.KeyOf(req.URL.Host)
+	if p.failover != nil { // with a budget each, a retry would queue for one member while another is up
+		key = p.failover.Key()
+	}
+	c.pass = core.admission.Open(req.URL.Host, key, p.budgeted)
 	if p.paceKey != nil {
 		c.pass.Pace(p.paceKey(original), x.began)
 	}

@@ -2,6 +2,7 @@ package httpretry
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 
 // An Event describes the result of an attempt to a [Classifier] or a hook, which
 // must not change the request or read the response body.
+//
+// Unless it was hedged, a call's time is the sum of Took and Queued in its [OnAttempt]
+// events, Wait in its [OnRetry] events, and Queued in its [OnGiveUp] event.
 type Event struct {
 	// Request is the caller's request, with its idempotency key if one was
 	// added. For a resume it is the request for the rest.
@@ -24,6 +28,14 @@ type Event struct {
 	// Elapsed is the time since the call began. Wait is the wait that is about
 	// to begin or, when giving up, the one that did not fit.
 	Elapsed, Wait time.Duration
+	// Took is how long the attempt itself lasted.
+	Took time.Duration
+	// Queued is the time that the attempt spent in the [Budget]'s queue or held by
+	// [Pace], beyond the Wait that was planned for it. When giving up, it is that of
+	// the attempt that was not made.
+	Queued time.Duration
+	// Hedge is set if the attempt was a hedge. See [Hedge].
+	Hedge bool
 	// Reason is set when giving up.
 	Reason Reason
 	// Resuming is set for a break in a response body, and for the attempts to
@@ -38,7 +50,8 @@ const (
 
 // Peek returns up to n bytes from the start of the response body, and leaves them
 // in place for the caller. It returns at most 64 KiB, and whatever has arrived
-// after 1 s. Call it only while the classifier or hook is running.
+// after 1 s. Under [AwaitFirstByte] it waits for no more than the first event of a
+// stream. Call it only while the classifier or hook is running.
 func (e Event) Peek(n int) []byte {
 	if n <= 0 || !peek.CanWrap(e.Response) {
 		return nil
@@ -55,7 +68,7 @@ type Reason string
 
 // The reasons for giving up.
 const (
-	ReasonAttempts Reason = "attempts"      // MaxAttempts were made
+	ReasonAttempts Reason = "attempts"      // no more attempts are allowed
 	ReasonElapsed  Reason = "elapsed"       // the wait would pass MaxElapsed
 	ReasonDeadline Reason = "deadline"      // the wait would pass the context's deadline
 	ReasonWait     Reason = "wait too long" // the server asked for more than 60 s, and MaxElapsed is unset
@@ -67,8 +80,16 @@ const (
 )
 
 func eventOf(x *exchange, r *result, s stop) Event {
-	return Event{
-		Request: x.req, Response: r.resp, Err: r.err, Attempt: r.number,
-		Elapsed: clock.Now().Sub(x.began), Wait: s.wait, Reason: s.reason, Resuming: x.resuming(),
+	now := clock.Now()
+	e := Event{
+		Request: x.req, Response: r.resp, Err: r.err, Attempt: r.number, Hedge: r.hedge, Resuming: x.resuming(),
+		Elapsed: now.Sub(x.began), Wait: s.wait, Queued: r.queued, Reason: s.reason,
 	}
+	if r.start != 0 {
+		e.Took = cmp.Or(r.end, now).Sub(r.start)
+	}
+	if s.reason != "" {
+		e.Queued = s.queued
+	}
+	return e
 }

@@ -30,7 +30,7 @@ func TestEvents(t *testing.T) {
 		rt := httpretry.NewTransport(script(after(ms, fail(errReset)), status(503)), seen.option(), httpretry.MaxAttempts(2), httpretry.Delay(httpretry.Constant(sec)))
 		resp, err := rt.RoundTrip(req)
 		assert.Equal(t, outcome{status: 503, attempts: 2, body: "Service Unavailable"}, read(resp, err))
-		assert.Equal(t, []httpretry.Event{{Request: req, Err: errReset, Attempt: 1, Elapsed: ms, Wait: sec}}, seen.retries)
+		assert.Equal(t, []httpretry.Event{{Request: req, Err: errReset, Attempt: 1, Elapsed: ms, Took: ms, Wait: sec}}, seen.retries)
 		assert.Equal(t, []httpretry.Event{{Request: req, Response: resp, Attempt: 2, Elapsed: sec + ms, Reason: httpretry.ReasonAttempts}}, seen.giveUps)
 	})
 	assert.Zero(t, httpretry.Attempts(nil))
@@ -70,11 +70,11 @@ func TestLogging(t *testing.T) {
 		opt             httpretry.Option
 		debugs, warning int
 	}{
-		"gives up":       {[]httpmock.Responder{status(500)}, none, 3, 1},
-		"recovers":       {[]httpmock.Responder{status(503), ok}, none, 1, 0},
+		"gives up":       {[]httpmock.Responder{status(500)}, none, 7, 1},
+		"recovers":       {[]httpmock.Responder{status(503), ok}, none, 3, 0},
 		"404":            {[]httpmock.Responder{status(404)}, none, 0, 0},
-		"MaxAttempts(1)": {[]httpmock.Responder{status(503)}, httpretry.MaxAttempts(1), 0, 0},
-		"cancelled":      {[]httpmock.Responder{status(503), hang}, none, 1, 0},
+		"MaxAttempts(1)": {[]httpmock.Responder{status(503)}, httpretry.MaxAttempts(1), 1, 0},
+		"cancelled":      {[]httpmock.Responder{status(503), hang}, none, 3, 0},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
@@ -82,7 +82,7 @@ func TestLogging(t *testing.T) {
 			var logged bytes.Buffer
 			do(httpretry.NewTransport(script(c.answers...), logTo(&logged, slog.LevelDebug), c.opt), get(ctx))
 			assert.Equal(t, c.debugs, strings.Count(logged.String(), "level=DEBUG"))
-			assert.Equal(t, c.warning, strings.Count(logged.String(), "level=WARN"))
+			assert.Equal(t, c.warning, strings.Count(logged.String(), `level=WARN msg="httpretry: giving up"`))
 			assert.Equal(t, c.debugs+c.warning, strings.Count(logged.String(), "method=GET host=api.test"))
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/failover"
 	"github.com/httpretry/httpretry/internal/replay"
 	"github.com/httpretry/httpretry/internal/snapshot"
 )
@@ -20,13 +21,15 @@ type exchange struct {
 	cancel <-chan struct{} // req.Cancel
 	scope  *scope          // from ctx, or nil
 	body   replay.Body     // package replay says who owns it
+	route  failover.Route
 	began  clock.Time
 
 	idempotent, keyed bool
 	released          bool // the body is left to an attempt that may still be uploading
 
-	// check is set by the driver that resumes. It turns a final response into an error.
-	check func(*http.Response) error
+	// These are set by the driver that resumes.
+	check    func(*http.Response) error // turns a final response into an error
+	servedBy string                     // the member that is likeliest to have the same bytes
 }
 
 func (x *exchange) open(p *policy, core *core, req *http.Request) {
@@ -43,6 +46,10 @@ func (x *exchange) use(p *policy, req *http.Request) {
 	x.req, x.saved, x.ctx = req, snapshot.Take(req), req.Context()
 	x.cancel = req.Cancel //nolint:staticcheck // see interrupt
 	x.idempotent, x.keyed = idempotenceOf(p, x.saved)
+	if p.failover != nil {
+		x.route = x.members.Route(p.failover, req.URL, !x.idempotent)
+		x.route.Prefer(x.servedBy)
+	}
 }
 
 // release leaves the body to the attempt whose response the caller gets.

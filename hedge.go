@@ -1,11 +1,13 @@
 package httpretry
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/relay"
 	"github.com/httpretry/httpretry/internal/watch"
@@ -61,6 +63,7 @@ func sendHedged(c *call, first attempt, last *result) {
 	} else {
 		first.send(p, x, last)
 		c.judge(last)
+		observeAttempt(p, x, last)
 	}
 	if p.hedgeQuantile > 0 && last.acceptable() {
 		// If the hedge won, the first attempt would have taken at least this long.
@@ -95,30 +98,46 @@ type runner struct {
 }
 
 func (r *race) run(c *call, first attempt, delay time.Duration, last *result) {
+	p, x := &c.policy, &c.exchange
 	timer := time.AfterFunc(delay, r.runHedge)
 	defer r.end()
-	first.send(&c.policy, &c.exchange, last)
+	first.send(p, x, last)
 	timer.Stop()
-	if !r.won() { // rules do not see the loser's cancellation
+	if r.won() { // rules do not see the loser's cancellation
+		observeHealth(p, x, hostOf(x, last), admission.News(x.route.Failed(clock.Now(), 0, false)))
+	} else {
 		c.judge(last)
 	}
 	hedge := r.settle(last.acceptable())
+	observeAttempt(p, x, last)
 	if hedge == nil {
 		return
 	}
 	await := r.won()
 	if !await && !last.acceptable() {
 		// A failure that keeps its connection could keep the hedge from getting one.
-		await = drain(last.resp, clock.Forever, c.exchange.interrupt())
+		await = drain(last.resp, clock.Forever, x.interrupt())
 	}
 	if await {
 		<-hedge.done
-		// Of two failures, a response tells the caller more than an error.
-		if r.won() || last.resp == nil && hedge.result.resp != nil {
-			*last, hedge.result = hedge.result, *last
-		}
+		x.route.Merge(&r.call.exchange.route)
+	}
+	observeAttempt(p, x, r.resultOf(hedge))
+	// Of two failures, a response tells the caller more than an error.
+	if await && (r.won() || last.resp == nil && hedge.result.resp != nil) {
+		*last, hedge.result = hedge.result, *last
 	}
 	last.number = hedge.attempt.number
+}
+
+// resultOf returns what came of the hedge. If it is still out, it is about to be cancelled.
+func (r *race) resultOf(hedge *runner) *result {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if hedge.finished {
+		return &hedge.result
+	}
+	return &result{attempt: hedge.attempt, err: context.Canceled}
 }
 
 // won reports whether the hedge has won.
@@ -180,7 +199,7 @@ func (r *race) startHedge() *runner {
 	if r.over || x.interrupt().Fired() || now >= limitsOf(p, x).first() || !r.call.pass.TryHedge(now) {
 		return nil
 	}
-	r.hedge = &runner{attempt: attempt{number: 2, start: now, racing: true}, done: make(chan struct{})}
+	r.hedge = &runner{attempt: attempt{number: 2, start: now, member: x.route.Next(now), hedge: true, racing: true}, done: make(chan struct{})}
 	r.hedge.attempt.prepare(p, x)
 	return r.hedge
 }

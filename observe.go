@@ -2,36 +2,80 @@ package httpretry
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"net/http"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/resume"
 )
 
+// observeAttempt tells the log and the hooks how an attempt has ended.
+func observeAttempt(p *policy, x *exchange, r *result) {
+	logs := !r.uneventful() && p.log().Enabled(x.ctx, slog.LevelDebug)
+	if !logs && p.hooks.len() == 0 {
+		return
+	}
+	e := eventOf(x, r, stop{})
+	if logs {
+		p.log().LogAttrs(x.ctx, slog.LevelDebug, "httpretry: attempt ended", append(attrsOf(x, r, e), timesOf(e)...)...)
+	}
+	notify(p, e, func(h *hook) func(Event) { return h.onAttempt })
+}
+
 // observeRetry tells the log and the hooks of a retry that is planned after wait.
 func observeRetry(p *policy, x *exchange, last *result, wait time.Duration) {
-	logger := p.log()
-	logs := logger.Enabled(x.ctx, slog.LevelDebug)
+	logs := p.log().Enabled(x.ctx, slog.LevelDebug)
 	if !logs && p.hooks.len() == 0 {
 		return
 	}
 	e := eventOf(x, last, stop{wait: wait})
 	if logs {
-		logger.LogAttrs(x.ctx, slog.LevelDebug, "httpretry: retrying", attrsOf(x, e)...)
+		p.log().LogAttrs(x.ctx, slog.LevelDebug, "httpretry: retrying", attrsOf(x, last, e)...)
 	}
 	notify(p, e, func(h *hook) func(Event) { return h.onRetry })
 }
 
 // observeGiveUp tells the log and the hooks that the call has ended without a final answer.
 func observeGiveUp(p *policy, x *exchange, last *result, s stop) {
+	x.counts.giveUps.Add(1)
 	e := eventOf(x, last, s)
-	logger := p.log()
-	if s.reason != ReasonCanceled && p.maxAttempts > 1 && logger.Enabled(x.ctx, slog.LevelWarn) {
-		logger.LogAttrs(x.ctx, slog.LevelWarn, "httpretry: giving up", attrsOf(x, e)...)
+	if p.maxAttempts > 1 && p.log().Enabled(x.ctx, slog.LevelWarn) {
+		logGiveUp(p.log(), x, last, e)
 	}
 	notify(p, e, func(h *hook) func(Event) { return h.onGiveUp })
+}
+
+// logGiveUp folds the warnings of an outage. A call that may have no warning of its own
+// still has its time explained at the Debug level.
+func logGiveUp(logger *slog.Logger, x *exchange, last *result, e Event) {
+	ctx, attrs := context.WithoutCancel(x.ctx), attrsOf(x, last, e)
+	if e.Queued > 0 {
+		attrs = append(attrs, slog.Duration("queued", e.Queued))
+		logger.LogAttrs(ctx, slog.LevelDebug, "httpretry: queued in vain", attrs...)
+	}
+	if e.Reason != ReasonCanceled {
+		x.folded.Write(string(e.Reason)+" "+hostOf(x, last), func(count int) {
+			logger.LogAttrs(ctx, slog.LevelWarn, "httpretry: giving up", append(attrs, slog.Int("give_ups", count))...)
+		})
+	}
+}
+
+// observeHealth logs that a host has gone down or recovered, if it has.
+func observeHealth(p *policy, x *exchange, host string, news admission.News) {
+	if !news.WentDown && !news.Recovered || p.maxAttempts == 1 {
+		return
+	}
+	level, message := slog.LevelWarn, "httpretry: host is down"
+	if news.Recovered {
+		level, message = slog.LevelInfo, "httpretry: host has recovered"
+	}
+	ctx, logger := context.WithoutCancel(x.ctx), p.log()
+	x.folded.Write(host, func(int) {
+		logger.LogAttrs(ctx, level, message, slog.String("host", host), slog.Duration("outage", news.Outage))
+	})
 }
 
 // notify calls the hooks that pick finds, oldest first.
@@ -46,9 +90,9 @@ func notify(p *policy, e Event, pick func(*hook) func(Event)) {
 func (p *policy) log() *slog.Logger { return cmp.Or(p.logger, slog.Default()) }
 
 // attrsOf leaves out the text of errors, which may quote the URL or the server.
-func attrsOf(x *exchange, e Event) []slog.Attr {
+func attrsOf(x *exchange, r *result, e Event) []slog.Attr {
 	attrs := append(make([]slog.Attr, 0, 10),
-		slog.String("method", x.saved.Method()), slog.String("host", x.saved.URL().Host),
+		slog.String("method", x.saved.Method()), slog.String("host", hostOf(x, r)),
 		slog.Int("attempt", e.Attempt), slog.Duration("elapsed", e.Elapsed))
 	if e.Response != nil {
 		attrs = append(attrs, slog.Int("status", e.Response.StatusCode))
@@ -66,6 +110,17 @@ func attrsOf(x *exchange, e Event) []slog.Attr {
 	}
 	return attrs
 }
+
+func timesOf(e Event) []slog.Attr {
+	attrs := []slog.Attr{slog.Duration("took", e.Took), slog.Duration("queued", e.Queued)}
+	if e.Hedge {
+		attrs = append(attrs, slog.Bool("hedge", true))
+	}
+	return attrs
+}
+
+// hostOf returns the host that the attempt in r went to.
+func hostOf(x *exchange, r *result) string { return cmp.Or(r.member, x.saved.URL().Host) }
 
 func describe(err error) string {
 	switch err.(type) { //nolint:errorlint // a wrapper could add text

@@ -7,8 +7,11 @@ import (
 	"time"
 )
 
-// MaxAttempts sets the most attempts for one request, counting the first. The
-// default is 4. With 1 there is no retry, resume or hedge.
+// MaxAttempts sets the most attempts for one request, counting the first. With 1 there
+// is no retry, resume or hedge.
+//
+// By default a request gets four, and more while its host is down: for 15 s, or for 60 s
+// against a rate limit. MaxAttempts, [Delay], a preset or Budget(false) makes the count exact.
 func MaxAttempts(n int) Option {
 	if n < 1 {
 		return invalid(fmt.Sprintf("MaxAttempts(%d)", n), "must be at least 1")
@@ -19,15 +22,17 @@ func MaxAttempts(n int) Option {
 // MaxElapsed sets how long after the call began a retry may still start. It does
 // not cut an attempt short; a context deadline does that.
 //
-// The default, 0, sets no such limit, and instead gives up if a server asks for
-// a wait of more than 60 s.
+// Unless the count of attempts is exact (see [MaxAttempts]), a request waits this long
+// for a host that is down. The default, 0, sets no such limit, and instead gives up if
+// a server asks for a wait of more than 60 s.
 func MaxElapsed(d time.Duration) Option {
 	return nonNegative("MaxElapsed", d, func(s settings) settings { s.maxElapsed = d; return s })
 }
 
-// AttemptTimeout limits each attempt, upload included, until its response headers
-// arrive. It never cuts a response body. The default, 0, sets no limit, so a
-// server that hangs is never retried.
+// AttemptTimeout limits each attempt until its response headers arrive, or its first
+// byte under [AwaitFirstByte]. It starts again whenever the upload makes progress, so it
+// ends a stuck upload and spares a slow one. It never cuts a response body that has been
+// handed over. The default, 0, sets no limit, so a server that hangs is never retried.
 //
 // Its error has a Timeout method that returns true, and matches
 // [context.DeadlineExceeded] but never [context.Canceled].
@@ -35,15 +40,29 @@ func AttemptTimeout(d time.Duration) Option {
 	return nonNegative("AttemptTimeout", d, func(s settings) settings { s.attemptTimeout = d; return s })
 }
 
-// Delay sets the wait before each retry. A server may ask for a longer one.
+// Delay sets the wait before each retry. A server may ask for a longer one. It also
+// makes the count of [MaxAttempts] exact.
 //
-// The default is Exponential(125*time.Millisecond, 10*time.Second).Jitter(0.4),
+// The default is Exponential(125*time.Millisecond, 3*time.Second).Jitter(0.4),
 // starting from 1 s for a 429 that names no wait.
 func Delay(b Backoff) Option {
 	if b == nil {
 		return invalid("Delay(nil)", "the Backoff must not be nil")
 	}
 	return set(func(s settings) settings { s.delay, s.exact = b, true; return s })
+}
+
+// AdjustWait gives f the last word on the wait before each retry, so it can shorten what
+// a server asks for. [Event.Wait] is the wait proposed, and a negative result means none.
+// The last AdjustWait wins.
+//
+// The deadline and [MaxElapsed] apply to what f returns. So does the limit of 60 s on a
+// server's wait, if f lengthens the wait. The [Budget] and [Pace] may still hold a retry back.
+func AdjustWait(f func(Event) time.Duration) Option {
+	if f == nil {
+		return invalid("AdjustWait(nil)", "the function must not be nil")
+	}
+	return set(func(s settings) settings { s.adjustWait = f; return s })
 }
 
 // Interactive suits a request that someone is waiting for: 3 attempts, 15 to
@@ -67,7 +86,7 @@ func preset(attempts int, delay Backoff, elapsed time.Duration) Option {
 // Budget sets whether retries to a failing host queue until it recovers, instead
 // of multiplying its load. The default is on.
 //
-// A request queues for up to 10 s in all, or for as long as its own delays add up
+// A request queues for about 15 s in all, or for as long as its own delays add up
 // to if that is longer, but never past [MaxElapsed] or its deadline. First
 // attempts are never delayed.
 func Budget(on bool) Option {
@@ -86,18 +105,28 @@ func Pace(key func(*http.Request) string) Option {
 	return set(func(s settings) settings { s.paceKey = key; return s })
 }
 
-// Logger sets where to log: one Warn record when a transient failure is given up
-// on, and a Debug record for each retry. Of the request, only the method and host
-// appear. The default, nil, means [slog.Default].
+// Logger sets where to log. The default, nil, means [slog.Default]. Of a request, only
+// the method and host appear.
+//
+// Giving up on a transient failure and a host going down are Warn records, and its
+// recovery is Info. After ten give-ups for one host and reason, a record every 2 s says
+// how many it stands for. Debug records give each attempt and wait of a request that
+// did not end at once.
 func Logger(l *slog.Logger) Option {
 	return set(func(s settings) settings { s.logger = l; return s })
 }
 
-// OnRetry adds a function to call before the wait for each retry or resume, on
-// the caller's goroutine. Hooks accumulate, and run oldest first; nil adds none.
+// OnAttempt adds a function to call after each attempt that was made: first ones,
+// retries, hedges and resumes. Hooks run on the caller's goroutine. They accumulate,
+// and run oldest first; nil adds none.
+func OnAttempt(f func(Event)) Option { return Option{hook: &hook{onAttempt: f}} }
+
+// OnRetry adds a function to call when a retry or resume is planned, before its wait.
+// It may never be sent, so count attempts with [OnAttempt] or [Transport.Stats]. Hooks
+// accumulate as for OnAttempt.
 func OnRetry(f func(Event)) Option { return Option{hook: &hook{onRetry: f}} }
 
 // OnGiveUp adds a function to call when a request that met a transient failure
 // ends without an answer that is final. [Event.Reason] says why. Hooks accumulate
-// as for [OnRetry].
+// as for [OnAttempt].
 func OnGiveUp(f func(Event)) Option { return Option{hook: &hook{onGiveUp: f}} }

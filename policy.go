@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/httpretry/httpretry/internal/failover"
 )
 
 // An Option is one setting of a retry policy. Every Option works in
@@ -24,6 +26,7 @@ type Option struct {
 	set     func(settings) settings
 	hook    *hook
 	when    *condition
+	group   []Option
 	invalid *invalidOption
 }
 
@@ -39,6 +42,27 @@ func When(match func(*http.Request) bool, opts ...Option) Option {
 		return invalid("When(nil)", "the match function must not be nil")
 	}
 	return Option{when: &condition{match, slices.Clone(opts)}}
+}
+
+// Options makes one Option of several, which apply in order.
+func Options(opts ...Option) Option { return Option{group: slices.Clone(opts)} }
+
+// Validate returns the error of the first senseless option, those inside [When] and
+// [Options] included, or nil. It lets a program fail at its start, and not at a request.
+func Validate(opts ...Option) error {
+	for _, o := range opts {
+		inner := o.group
+		if o.when != nil {
+			inner = o.when.opts
+		}
+		if o.invalid != nil {
+			return o.invalid
+		}
+		if err := Validate(inner...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // WithPolicy returns a context whose requests get opts, on top of the transport's
@@ -69,12 +93,15 @@ type settings struct {
 	bufferLimit, responseLimit               int64
 	spill                                    *spill
 
-	keyHeader string
-	paceKey   func(*http.Request) string
-	logger    *slog.Logger
+	keyHeader  string
+	paceKey    func(*http.Request) string
+	adjustWait func(Event) time.Duration
+	failover   *failover.Group // set only for a request to one of its members
+	logger     *slog.Logger
 
 	idempotence       idempotence
 	budgeted, resumes bool
+	awaitsFirstByte   bool
 	exact             bool // an option has set the count or the delays
 }
 
@@ -94,6 +121,8 @@ func (p *policy) apply(opts []Option, req *http.Request) {
 			p.hooks.add(o.hook)
 		case o.when != nil && o.when.match(req):
 			p.apply(o.when.opts, req)
+		case o.group != nil:
+			p.apply(o.group, req)
 		case o.invalid != nil && p.invalid == nil:
 			p.invalid = o.invalid
 		}
@@ -116,12 +145,17 @@ type layers struct {
 
 // add works out now all that does not depend on the request.
 func (l *layers) add(opts []Option) {
-	for len(l.dynamic) == 0 && len(opts) > 0 && opts[0].when == nil {
-		l.fixed.apply(opts[:1], nil)
-		opts = opts[1:]
+	for _, o := range opts {
+		switch {
+		case o.group != nil:
+			l.add(o.group)
+		case o.when == nil && len(l.dynamic) == 0:
+			l.fixed.apply([]Option{o}, nil)
+		default:
+			l.dynamic = append(slices.Clip(l.dynamic), o) // an inner Transport may share it
+		}
 	}
 	l.fixed.hooks.makeRoom()
-	l.dynamic = slices.Concat(l.dynamic, opts)
 }
 
 // resolve sets p to the policy for req, and returns the scope of its context.
@@ -152,8 +186,8 @@ func nonNegative[N int64 | time.Duration](name string, value N, apply func(setti
 
 // hook is an option that accumulates. One of its fields is set.
 type hook struct {
-	rule              Classifier
-	onRetry, onGiveUp func(Event)
+	rule                         Classifier
+	onAttempt, onRetry, onGiveUp func(Event)
 }
 
 // hookList holds hooks, oldest first. A request can add several without allocating.

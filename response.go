@@ -26,6 +26,16 @@ func BufferResponse(limit int64) Option {
 	return nonNegative("BufferResponse", limit, func(s settings) settings { s.responseLimit = limit; return s })
 }
 
+// AwaitFirstByte sets whether an attempt lasts until the body of a 2xx response begins.
+// The default is off. It suits streams, such as an LLM's, whose headers come at once.
+//
+// [AttemptTimeout], or else [StallTimeout], then covers the time to the first byte, and a
+// break before it is a network error of the attempt, retried if a repeat is safe.
+// [Event.Peek] shows the first event without waiting for more.
+func AwaitFirstByte(on bool) Option {
+	return set(func(s settings) settings { s.awaitsFirstByte = on; return s })
+}
+
 // mayAwaitBody reports whether an attempt may wait for the body of resp.
 func mayAwaitBody(x *exchange, method string, resp *http.Response) bool {
 	if !peek.CanWrap(resp) || x.resuming() || method == http.MethodConnect || method == http.MethodHead {

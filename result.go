@@ -17,6 +17,7 @@ type result struct {
 	attempt
 	resp *http.Response
 	err  error
+	end  clock.Time // zero if nobody will ask
 
 	redirected   bool // resp answers a redirect that the base followed
 	gaveUpInside bool // another Transport, behind middleware in the base, has done the retrying
@@ -29,6 +30,9 @@ func (r *result) failed() bool { return r.verdict == Transient || r.verdict == R
 
 // acceptable reports whether the result is an answer for the caller.
 func (r *result) acceptable() bool { return r.verdict == Final && r.err == nil && !r.gaveUpInside }
+
+// uneventful reports whether the result ends a call that neither waited nor retried.
+func (r *result) uneventful() bool { return r.number == 1 && r.queued == 0 && !r.failed() }
 
 // successor returns the attempt that follows r, in a call that began at the given time.
 func (r *result) successor(began clock.Time) attempt {
@@ -64,6 +68,17 @@ func (r *result) buffer(limit int64) {
 	}
 }
 
+// readHead waits for the response body to begin. A break before that becomes the error.
+func (r *result) readHead() *peek.Head {
+	head, err := peek.ReadHead(r.resp.Body)
+	if err != nil {
+		body := r.resp.Body
+		r.resp, r.err = nil, err
+		closeBody(body)
+	}
+	return head
+}
+
 func gaveUpInside(r *result) bool {
 	if r.err != nil {
 		var inner *Error
@@ -91,7 +106,7 @@ func (r *result) handOver(x *exchange, gaveUp bool) *http.Response {
 	}
 	untouched := req == r.sent && (r.ctx == nil || req.Context() == r.ctx)
 	label := scope{Context: x.ctx, outer: x.scope, attempt: r.number, gaveUp: gaveUp || r.gaveUpInside}
-	if untouched && r.number == 1 && !label.gaveUp && !x.scope.inAttempt() {
+	if untouched && r.number == 1 && r.member == "" && !label.gaveUp && !x.scope.inAttempt() {
 		resp.Request = x.req
 		return resp
 	}

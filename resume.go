@@ -39,14 +39,14 @@ func (t *resumer) Resume(b *resume.Break) (*http.Response, error) {
 	var c call
 	var last result
 	p, x, original := &c.policy, &c.exchange, b.Original()
-	x.scope, x.check = t.layers.resolve(p, original), b.Check
+	x.scope, x.check, x.servedBy = t.layers.resolve(p, original), b.Check, b.Member
 	if p.invalid != nil {
 		return nil, matchingBoth(b.Err, p.invalid)
 	}
 	defer c.close(&last)
 	c.open(t.core, original, b.Request())
 
-	last = result{attempt: attempt{number: b.Attempts, start: clock.Now()}, err: b.Err}
+	last = result{attempt: attempt{number: b.Attempts, start: clock.Now(), member: b.Member}, err: b.Err}
 	last.gaveUpInside = gaveUpInside(&last)
 	c.judge(&last)
 	if !last.failed() {
@@ -59,7 +59,7 @@ func (t *resumer) Resume(b *resume.Break) (*http.Response, error) {
 		s = c.run(&last)
 	}
 	if s.reason == "" && last.err == nil && last.resp != nil {
-		b.Attempts = last.number
+		b.Source = resume.Source{Attempts: last.number, Member: last.member}
 		return last.handOver(x, false), nil
 	}
 	if last.gaveUpInside {

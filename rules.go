@@ -22,6 +22,15 @@ const (
 	Rejected
 )
 
+// String returns the name of the constant.
+func (v Verdict) String() string {
+	names := [...]string{Abstain: "Abstain", Final: "Final", Transient: "Transient", Rejected: "Rejected"}
+	if v < 0 || int(v) >= len(names) {
+		return fmt.Sprintf("Verdict(%d)", int(v))
+	}
+	return names[v]
+}
+
 // A Classifier judges the result of an attempt, successes included, and may name
 // the least time to wait before a retry. That wait counts as the server's, and
 // holds even if the Classifier abstains.

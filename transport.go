@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/httpretry/httpretry/internal/admission"
+	"github.com/httpretry/httpretry/internal/failover"
+	"github.com/httpretry/httpretry/internal/fold"
+	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/replay"
 	"github.com/httpretry/httpretry/internal/resume"
 )
@@ -29,6 +32,10 @@ type core struct {
 	native     bool // base is net/http's, with no middleware
 	admission  admission.Controller
 	recordings replay.Quota
+	members    failover.Health
+	names      neterr.Names
+	counts     counts
+	folded     fold.Log
 }
 
 // NewTransport returns a Transport that makes each attempt through base.
@@ -95,7 +102,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	x.release()
 	if mayResume(p, x, last.resp) {
-		resume.Wrap((*resumer)(t), x.saved, last.resp, last.number)
+		resume.Wrap((*resumer)(t), x.saved, last.resp, resume.Source{Attempts: last.number, Member: last.member})
 	}
 	return last.handOver(x, s.reason != "" && p.maxAttempts > 1), nil
 }

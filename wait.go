@@ -64,19 +64,35 @@ func backoff(p *policy, last *result, retry int) time.Duration {
 	return defaultDelay(retry)
 }
 
-// planWait returns the longer of the backoff and what the server asked for, with the
-// limit that rules it out, if one does. inOrder says that Pace will order the retries.
-func planWait(p *policy, last *result, l limits, now clock.Time, inOrder bool) (time.Duration, Reason) {
-	wait := max(backoff(p, last, last.number), last.asked())
-	if !l.allow(now, wait, last.asked()) {
-		return wait, l.passedBy(last.asked())
+// planWait returns the wait before the retry after last, with the limit that rules it
+// out, if one does. inOrder says that Pace will order the retries.
+func planWait(p *policy, x *exchange, last *result, l limits, now clock.Time, inOrder bool) (time.Duration, Reason) {
+	var wait, asked time.Duration
+	if !x.route.MovesOn(now) {
+		wait, asked = proposeWait(p, last, l, now, inOrder), last.asked()
 	}
+	if p.adjustWait != nil {
+		adjusted := max(p.adjustWait(eventOf(x, last, stop{wait: wait})), 0)
+		if adjusted > wait { // it may come of what the server said
+			asked = adjusted
+		}
+		wait, asked = adjusted, min(asked, adjusted)
+	}
+	if !l.allow(now, wait, asked) {
+		return wait, l.passedBy(asked)
+	}
+	return wait, ""
+}
+
+// proposeWait returns the longer of the backoff and what the server asked for.
+func proposeWait(p *policy, last *result, l limits, now clock.Time, inOrder bool) time.Duration {
+	wait := max(backoff(p, last, last.number), last.asked())
 	// Clients that were told the same time must not all return at it.
-	if told := last.advice.Wait; told > 0 && !inOrder {
+	if told := last.advice.Wait; told > 0 && !inOrder && l.allow(now, wait, last.asked()) {
 		room := l.first().Sub(now.Add(told))
 		wait = max(wait, told+upTo(max(min(told/4, room/2), 0)))
 	}
-	return wait, ""
+	return wait
 }
 
 // schedule adds up the delays of all the retries that the policy allows.

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -68,15 +69,14 @@ var streamTypes = [...]string{
 
 // IsStream reports whether resp is an event stream rather than a document.
 func IsStream(resp *http.Response) bool {
+	return slices.ContainsFunc(streamTypes[:], func(prefix string) bool { return hasType(resp, prefix) })
+}
+
+func hasType(resp *http.Response, prefix string) bool {
 	values := resp.Header["Content-Type"]
 	if len(values) == 0 {
 		return false
 	}
 	mediaType := strings.TrimSpace(values[0])
-	for _, prefix := range streamTypes {
-		if len(mediaType) >= len(prefix) && strings.EqualFold(mediaType[:len(prefix)], prefix) {
-			return true
-		}
-	}
-	return false
+	return len(mediaType) >= len(prefix) && strings.EqualFold(mediaType[:len(prefix)], prefix)
 }

@@ -30,6 +30,8 @@ type Body struct {
 	hint     int64
 	began    clock.Time
 	moved    clock.Signal
+	// hasMessage, if set, says whether Ahead has enough of a live body.
+	hasMessage func([]byte) bool
 
 	mu       sync.Mutex
 	buf      []byte // read from src and not yet by the caller
@@ -57,7 +59,8 @@ func (b *Body) Ahead(n int, patience time.Duration, interrupt clock.Interrupt) [
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.want = max(b.want, int64(n))
-	if !b.filling && b.short() {
+	enough := func() bool { return len(b.buf) >= n || b.hasMessage != nil && b.hasMessage(b.buf) }
+	if !b.filling && b.short() && !enough() {
 		if b.moved == nil {
 			b.moved = clock.NewSignal()
 		}
@@ -65,7 +68,7 @@ func (b *Body) Ahead(n int, patience time.Duration, interrupt clock.Interrupt) [
 		go b.fillInBackground()
 	}
 	until := b.began.Add(patience)
-	for wait := true; wait && b.filling && len(b.buf) < n; {
+	for wait := true; wait && b.filling && !enough(); {
 		b.mu.Unlock()
 		wait = interrupt.Wait(until, b.moved) && clock.Now() < until
 		b.mu.Lock()

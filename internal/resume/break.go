@@ -33,8 +33,8 @@ const (
 // Break is the search for the rest of a broken body. Its Sender sends Request until
 // Check accepts a response, and after a final failure goes on only if Detour says so.
 type Break struct {
-	Err      error // that broke the body
-	Attempts int   // since the last progress, counting the one that broke
+	Err error // that broke the body
+	Source
 
 	body      *Body
 	ctx       context.Context // ends when the body is closed

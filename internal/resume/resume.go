@@ -17,8 +17,8 @@ import (
 	"github.com/httpretry/httpretry/internal/snapshot"
 )
 
-// A Sender gets a response that the Break's Check has accepted, and leaves the number
-// of attempts so far in its Attempts. Its error is the one for the reader.
+// A Sender gets a response that the Break's Check has accepted, and updates
+// its Source. Its error is the one for the reader.
 type Sender interface {
 	Resume(*Break) (*http.Response, error)
 }
@@ -51,7 +51,7 @@ type Body struct {
 
 	partEnd    int64 // where the current response must end, if it is a range of ours
 	rangesFail bool
-	attempts   int
+	source     Source
 	err        error // final, or if broken is set, yet to be resumed
 	broken     bool
 
@@ -61,10 +61,16 @@ type Body struct {
 	cancel context.CancelFunc // of the last resume
 }
 
-// Wrap makes the body of resp, which req took that many attempts to get, a Body. It
-// keeps nothing of either that the caller could change.
-func Wrap(sender Sender, req *snapshot.Request, resp *http.Response, attempts int) {
-	b := &Body{sender: sender, req: req.Keep(), version: versionOf(resp), partEnd: unknown, attempts: attempts, part: resp.Body}
+// Source says how the latest part of a body was got.
+type Source struct {
+	Attempts int    // since the last progress
+	Member   string // the host that sent it, if the request names another
+}
+
+// Wrap makes the body of resp, the answer to req, a Body. It keeps nothing of either
+// that the caller could change.
+func Wrap(sender Sender, req *snapshot.Request, resp *http.Response, source Source) {
+	b := &Body{sender: sender, req: req.Keep(), version: versionOf(resp), partEnd: unknown, source: source, part: resp.Body}
 	b.proof.overlap = foreignOverlap
 	if peek.Native(resp.Body) {
 		b.proof.overlap = nativeOverlap
@@ -105,7 +111,7 @@ func (b *Body) readPart(p []byte) int {
 	}
 	if n > 0 {
 		b.proof.add(p[:n])
-		b.attempts = 1
+		b.source.Attempts = 1
 	}
 	b.err, b.broken = err, err != nil && err != io.EOF
 	return n
@@ -141,12 +147,12 @@ func (b *Body) resume() error {
 	if !b.swap(http.NoBody, cancel) {
 		return b.err
 	}
-	broke := &Break{Err: b.err, Attempts: b.attempts, body: b, ctx: ctx, way: b.bestWay()}
+	broke := &Break{Err: b.err, Source: b.source, body: b, ctx: ctx, way: b.bestWay()}
 	resp, err := b.sender.Resume(broke)
 	if err != nil {
 		return err
 	}
-	b.attempts = broke.Attempts
+	b.source = broke.Source
 	if !b.swap(resp.Body, nil) {
 		return http.ErrBodyReadAfterClose
 	}

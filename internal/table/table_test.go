@@ -36,7 +36,7 @@ func TestIdleEntriesGoUnlessKept(t *testing.T) {
 	table.Obtain(sameBucket(1), now, nil)
 	table.Obtain(sameBucket(2), now, nil)
 	table.Keep(sameBucket(2), now.Add(time.Hour))
-	table.Obtain(sameBucket(3), now.Add(time.Hour))
+	table.Obtain(sameBucket(3), now.Add(time.Hour), nil)
 	assert.Nil(t, table.Get(sameBucket(1)))
 	assert.NotNil(t, table.Get(sameBucket(2)))
 }

@@ -1,0 +1,137 @@
+package failover
+
+import (
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/clock"
+)
+
+// Route follows one call through a Group. It is for one goroutine, and may be copied.
+// The zero Route leaves every attempt where the request says.
+type Route struct {
+	health *Health
+	group  *Group
+	write  bool // the request must not be repeated once it may have taken effect
+
+	named, preferred int
+	at               int  // the member of the latest attempt
+	stays            bool // its answer was no reason to leave it
+	tried            set
+	held             set // those that asked for a wait
+	heldUntil        clock.Time
+}
+
+type set uint64
+
+func (s set) has(i int) bool { return s&(1<<i) != 0 }
+
+// Route returns the Route of a request for u. It is the zero Route unless u is at a
+// member of g.
+func (h *Health) Route(g *Group, u *url.URL, write bool) Route {
+	named := g.index(u)
+	if named < 0 {
+		return Route{}
+	}
+	return Route{health: h, group: g, write: write, named: named, preferred: named}
+}
+
+// Prefer puts the member with that host first, in place of the one that the request names.
+func (r *Route) Prefer(host string) {
+	if r.group == nil {
+		return
+	}
+	if i := slices.IndexFunc(r.group.origins, func(o origin) bool { return o.host == host }); i >= 0 {
+		r.preferred = i
+	}
+}
+
+// Next chooses the member for an attempt. It returns its host, or "" for the one that
+// the request names.
+func (r *Route) Next(now clock.Time) string {
+	if r.group == nil {
+		return ""
+	}
+	if !r.stays {
+		r.at = r.choose(now)
+	}
+	r.tried, r.stays = r.tried|1<<r.at, false
+	if r.at == r.named {
+		return ""
+	}
+	return r.group.origins[r.at].host
+}
+
+func (r *Route) choose(now clock.Time) int {
+	first := r.tried == 0
+	// A request that has failed once is not spent on a probe while there is a better way.
+	if i := r.untried((*member).up); !first && i >= 0 {
+		return i
+	}
+	if i := r.untried(func(m *member) bool { return m.up() || m.takeProbe(now, r.write) }); i >= 0 {
+		return i
+	}
+	if first {
+		return r.preferred
+	}
+	return r.inTurn(now)
+}
+
+// untried returns the first member that the call has not tried and that suits, or -1.
+func (r *Route) untried(suits func(*member) bool) int {
+	if !r.tried.has(r.preferred) && suits(r.member(r.preferred)) {
+		return r.preferred
+	}
+	for i := range r.group.origins {
+		if i != r.preferred && !r.tried.has(i) && suits(r.member(i)) {
+			return i
+		}
+	}
+	return -1
+}
+
+// inTurn goes round the members, since any of them may be the first to recover.
+func (r *Route) inTurn(now clock.Time) int {
+	n := len(r.group.origins)
+	for step := 1; step < n; step++ {
+		if i := (r.at + step) % n; !r.held.has(i) || now >= r.heldUntil {
+			return i
+		}
+	}
+	return r.at
+}
+
+func (r *Route) member(i int) *member { return r.health.members.Get(r.group.origins[i].key) }
+
+// MovesOn reports whether the next attempt goes to a fresh member, and so need not wait.
+func (r *Route) MovesOn(now clock.Time) bool {
+	return r.tried != 0 && !r.stays && r.untried(func(m *member) bool { return m.up() || m.due(now, r.write) }) >= 0
+}
+
+// Answered records that the member of the latest attempt is at work, whatever it said.
+func (r *Route) Answered() News {
+	if r.tried == 0 {
+		return News{}
+	}
+	r.stays = true
+	return r.member(r.at).answered()
+}
+
+// Failed records that the member of the latest attempt failed, and the wait that it
+// asked for. harmless says that the attempt is sure to have taken no effect.
+func (r *Route) Failed(now clock.Time, asked time.Duration, harmless bool) News {
+	if r.tried == 0 {
+		return News{}
+	}
+	if asked > 0 {
+		r.held, r.heldUntil = r.held|1<<r.at, max(r.heldUntil, now.Add(asked))
+	}
+	o := &r.group.origins[r.at]
+	return r.health.members.Obtain(o.key, now, func(m *member) { m.host = o.host }).failed(now, harmless)
+}
+
+// Merge adds what a copy of the Route has learned.
+func (r *Route) Merge(other *Route) {
+	r.tried, r.held, r.heldUntil = r.tried|other.tried, r.held|other.held, max(r.heldUntil, other.heldUntil)
+}
