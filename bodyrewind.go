@@ -50,6 +50,9 @@ func holdBody(p *policy, x *exchange) {
 		return
 	}
 	x.body.Hold(x.req, limits)
+	if p.attemptTimeout > 0 {
+		x.body.Meter()
+	}
 }
 
 func diskOf(p *policy, x *exchange) *replay.Disk {

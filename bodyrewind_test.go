@@ -320,16 +320,20 @@ func (c sendfileSpy) ReadFrom(r io.Reader) (int64, error) {
 	return c.TCPConn.ReadFrom(r)
 }
 
-func TestAFileKeepsSendfile(t *testing.T) {
-	s := serve(t, http1, checksum)
-	var handedFile atomic.Bool
-	s.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+func spyOnSendfile(handedFile *atomic.Bool) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 		if err != nil {
 			return nil, err
 		}
-		return sendfileSpy{conn.(*net.TCPConn), &handedFile}, nil
+		return sendfileSpy{conn.(*net.TCPConn), handedFile}, nil
 	}
+}
+
+func TestAFileKeepsSendfile(t *testing.T) {
+	s := serve(t, http1, checksum)
+	var handedFile atomic.Bool
+	s.base.DialContext = spyOnSendfile(&handedFile)
 	text := randomText(1, mib)
 	req := request(t.Context(), http.MethodPut, s.URL, tempFile(t, text))
 	req.ContentLength = mib

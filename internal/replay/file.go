@@ -187,3 +187,6 @@ func (s sendable) SyscallConn() (syscall.RawConn, error) {
 	b.touched = true
 	return b.f.SyscallConn()
 }
+
+// Offset shows how far sendfile has come.
+func (s sendable) Offset() (int64, error) { return s.owner.f.Seek(0, io.SeekCurrent) }

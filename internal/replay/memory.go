@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// smallBody is the most that a body in memory may have and not be metered.
+const smallBody = 64 << 10
+
 // nopCloser is the type that io.NopCloser gives to the readers of bytes and strings.
 var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 

@@ -48,6 +48,8 @@ type Upload interface {
 type Attempt interface {
 	// Dropped says that the base closed the body during a Read, which goes on.
 	Dropped()
+	// Meter wraps the body of req, the attempt's own, so as to see its progress.
+	Meter(req *http.Request)
 }
 
 // Body is the body of one call. The zero Body is no body.
@@ -57,6 +59,7 @@ type Body struct {
 	unseen io.Closer // a body that is the base's to close, until the base has it
 
 	unknownLength bool
+	metered       bool
 }
 
 // Hold takes over req.Body, which is not nil. It needs no allocation for a body in memory.
@@ -72,6 +75,13 @@ func (b *Body) Hold(req *http.Request, limits Limits) {
 		b.upload = newStream(req, limits)
 	}
 }
+
+// Meter has each attempt see the progress of the body that is held. Attach then needs
+// an Attempt, and a request that is the attempt's own.
+//
+// A small body in memory is left out, so that it keeps its single write. It fits in
+// the system's buffers, where it would show no progress anyway.
+func (b *Body) Meter() { b.metered = b.upload != nil || b.memory.len() > smallBody }
 
 // Pass leaves req.Body to the base, for a request that is sent at most once.
 func (b *Body) Pass(req *http.Request) { b.unseen = req.Body }
@@ -90,7 +100,7 @@ func (b *Body) MayBlock() bool {
 func (b *Body) OpenEnded() bool { return b.unknownLength && b.MayBlock() && b.upload.Sending() }
 
 // Attach gives req, the next attempt, its body. It changes req only if that is a
-// retry or the Body has an Upload.
+// retry, or the Body has an Upload or is metered.
 func (b *Body) Attach(req *http.Request, attempt Attempt) {
 	switch {
 	case b.upload != nil:
@@ -99,6 +109,9 @@ func (b *Body) Attach(req *http.Request, attempt Attempt) {
 		b.unseen = nil
 	case b.memory.kind != notInMemory:
 		b.memory.attach(req)
+	}
+	if b.metered {
+		attempt.Meter(req)
 	}
 }
 

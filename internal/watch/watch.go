@@ -1,5 +1,6 @@
-// Package watch gives one attempt a context of its own, and ends it when the
-// server is silent for too long or the response body is done with.
+// Package watch gives one attempt a context of its own. It ends that context when
+// the server neither answers nor takes more of the upload for too long, or when the
+// response body is done with.
 package watch
 
 import (
@@ -18,6 +19,7 @@ import (
 type Timeout struct {
 	after time.Duration
 	stall bool
+	moved bool // after counts from the upload's last progress
 
 	// Shared is set when the connection outlives the attempt, as an HTTP/2
 	// connection does, so that a retry could land on it again.
@@ -27,6 +29,9 @@ type Timeout struct {
 func (e *Timeout) Error() string {
 	if e.stall {
 		return "httpretry: response body stalled for " + e.after.String() + " (StallTimeout)"
+	}
+	if e.moved {
+		return "httpretry: no response within " + e.after.String() + " of the upload's last progress (AttemptTimeout)"
 	}
 	return "httpretry: no response within " + e.after.String() + " (AttemptTimeout)"
 }
@@ -64,6 +69,7 @@ type Watch struct {
 	mu       sync.Mutex // guards these against the timer
 	timer    *time.Timer
 	timeout  time.Duration
+	progress *progress   // nil unless the upload is metered
 	unhook   func() bool // undoes the watch on the caller's context
 	cause    error       // why the attempt was ended before its answer
 	answered bool
@@ -90,15 +96,27 @@ func Start(parent context.Context, timeout time.Duration, upload Upload) (*Watch
 
 func (w *Watch) expire() {
 	w.mu.Lock()
-	answered, again := w.answered, w.cause != nil
-	if !answered && !again {
+	p := w.progress
+	w.mu.Unlock()
+	var wait time.Duration
+	if p != nil {
+		wait = p.wait() // outside the lock, since it may wait for a file system
+	}
+
+	w.mu.Lock()
+	overdue := !w.answered && w.cause != nil
+	switch {
+	case w.answered, overdue:
+	case wait > 0:
+		w.timer.Reset(wait)
+	default:
 		w.cause = errSilent
 		w.cancel(errSilent)
 		// A source that is only slow gets as long again, which saves the retry.
 		w.timer.Reset(w.timeout)
 	}
 	w.mu.Unlock()
-	if !answered && again && w.upload != nil {
+	if overdue && w.upload != nil {
 		w.upload.Unblock()
 	}
 }
@@ -148,7 +166,8 @@ func (w *Watch) Answered(resp *http.Response, err error, stall time.Duration) (*
 		if resp != nil && resp.Body != nil {
 			_ = resp.Body.Close() // it came too late: its context is over
 		}
-		return nil, &Timeout{after: w.timeout, Shared: errors.Is(err, context.Canceled)}
+		moved := w.progress != nil && w.progress.lastMade() != 0
+		return nil, &Timeout{after: w.timeout, moved: moved, Shared: errors.Is(err, context.Canceled)}
 	case cause != nil && errors.Is(err, context.Canceled):
 		return nil, cause
 	}
