@@ -2,7 +2,9 @@ package httpretry
 
 import (
 	"context"
+	"io"
 	"log/slog"
+	"net/http"
 
 	"github.com/httpretry/httpretry/internal/replay"
 )
@@ -10,10 +12,10 @@ import (
 // BufferLimit sets how many bytes of a request body are recorded in memory for a
 // retry. The default is 16 MiB, and 0 records nothing.
 //
-// Only streams are recorded, while they are sent: bytes, strings and a regular
-// [os.File] are read again instead. A longer stream is retried only through its
-// GetBody. All the recordings of one Transport together take at most 256 MiB, or n
-// if that is more.
+// Only streams are recorded, while they are sent: bytes, strings, a regular
+// [os.File], an [io.SectionReader] and a [Seekable] are read again instead. A longer
+// stream is retried only through its GetBody. All the recordings of one Transport
+// together take at most 256 MiB, or n if that is more.
 func BufferLimit(n int64) Option {
 	return nonNegative("BufferLimit", n, func(s settings) settings { s.bufferLimit = n; return s })
 }
@@ -30,6 +32,24 @@ func SpillToDisk(dir string, limit int64) Option {
 		to = &spill{dir: dir, limit: limit}
 	}
 	return nonNegative("SpillToDisk", limit, func(s settings) settings { s.spill = to; return s })
+}
+
+// Seekable returns r as a request body that a retry rewinds in place, at any size and
+// with no recording. By using it you promise that r gives the same bytes again after
+// a Seek to the offset at which the call found it. An [io.SectionReader] is treated so
+// without it.
+//
+// Seek is never called during a Read. If it fails or lands elsewhere, there is no
+// retry. A reader that cannot even tell its offset, such as a pipe, is recorded as any
+// stream is. So is the result once it is wrapped in anything but [io.NopCloser].
+//
+// Closing the result closes r if that is an [io.Closer]. A nil r gives [http.NoBody].
+// [http.NewRequest] cannot tell the length, so set ContentLength if you know it.
+func Seekable(r io.ReadSeeker) io.ReadCloser {
+	if r == nil {
+		return http.NoBody
+	}
+	return replay.Seekable(r)
 }
 
 type spill struct {

@@ -36,7 +36,7 @@ func requireFileClosed(t *testing.T, f *os.File) {
 func TestEveryAttemptCarriesTheSameBytes(t *testing.T) {
 	large := randomText(1, 4*mib+7)
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		for name, attach := range bodyKinds {
+		for name, attach := range uploadKinds() {
 			t.Run(name, func(t *testing.T) {
 				for _, text := range []string{"abc", large} {
 					want := checksumOf(strings.NewReader(text))
@@ -101,7 +101,7 @@ func (b *flakyBase) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func TestRandomUploads(t *testing.T) {
-	for name, attach := range bodyKinds {
+	for name, attach := range uploadKinds() {
 		t.Run(name, func(t *testing.T) {
 			retried := 0
 			for seed := range 150 {

@@ -83,7 +83,7 @@ func TestAttemptTimeoutSparesASlowUpload(t *testing.T) {
 	text := randomText(1, 600*kib)
 	want := outcome{status: 200, attempts: 1, body: checksumOf(strings.NewReader(text))}
 	for _, p := range []protocol{http1, http2} {
-		for name, attach := range bodyKinds {
+		for name, attach := range uploadKinds() {
 			virtual(t, string(p)+"/"+name, func(t *testing.T) {
 				req, began := request(t.Context(), http.MethodPut, mockURL, nil), time.Now()
 				attach(t, req, text)
@@ -105,7 +105,7 @@ func sip(r io.Reader) io.Reader {
 
 func TestAttemptTimeoutCountsFromTheLastProgress(t *testing.T) {
 	text := randomText(1, 160*kib)
-	for name, attach := range bodyKinds {
+	for name, attach := range uploadKinds() {
 		for way, c := range map[string]struct {
 			reads   int64
 			want    time.Duration

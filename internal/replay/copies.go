@@ -90,7 +90,7 @@ func (c *copies) attach(req *http.Request, attempt Attempt) {
 // copy returns a new copy, having read another to see that it is the same body.
 func (c *copies) copy(interrupt clock.Interrupt) (*stream, error) {
 	c.original.mu.Lock()
-	sent, whole := c.original.sum, c.original.end == io.EOF
+	sent, whole := c.original.sum, c.original.whole
 	c.original.mu.Unlock()
 	if sent.Len > 0 {
 		probe, err := c.fetch()

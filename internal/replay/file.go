@@ -28,8 +28,12 @@ type file struct {
 	fault    error
 }
 
-// newFile accepts only *os.File itself: a type that embeds one may override Read.
-func newFile(body io.ReadCloser) *file {
+// newFile accepts only *os.File itself, or a seekable of one: a type that embeds one
+// may override Read.
+func newFile(body io.Reader) *file {
+	if s, ok := body.(*seekable); ok {
+		body = s.ReadSeeker
+	}
 	f, ok := body.(*os.File)
 	if !ok {
 		return nil

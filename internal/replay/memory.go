@@ -11,8 +11,20 @@ import (
 // smallBody is the most that a body in memory may have and not be metered.
 const smallBody = 64 << 10
 
-// nopCloser is the type that io.NopCloser gives to the readers of bytes and strings.
-var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
+// The types that io.NopCloser gives to a reader without a WriteTo, and to one with it.
+var (
+	nopCloser         = reflect.TypeOf(io.NopCloser(nil))
+	nopCloserWriterTo = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
+)
+
+// unwrap returns the reader inside any number of io.NopClosers.
+func unwrap(r io.Reader) io.Reader {
+	if t := reflect.TypeOf(r); t != nopCloser && t != nopCloserWriterTo {
+		return r
+	}
+	inner, _ := reflect.ValueOf(r).Field(0).Interface().(io.Reader) // nil stays nil
+	return unwrap(inner)
+}
 
 // memory is where a body of bytes or of a string stood before the first attempt.
 // It is taken from Body itself, since middleware that replaces Body may leave the
@@ -35,10 +47,7 @@ const (
 func InMemory(body io.ReadCloser) bool { return new(memory).take(body) }
 
 func (m *memory) take(body io.ReadCloser) bool {
-	if reflect.TypeOf(body) != nopCloser {
-		return false
-	}
-	switch r := reflect.ValueOf(body).Field(0).Interface().(type) {
+	switch r := unwrap(body).(type) {
 	case *bytes.Reader:
 		m.kind, m.bytes = inBytes, *r
 	case *bytes.Buffer:

@@ -11,6 +11,7 @@
 // which a retry reads through a new cursor, and one that is never sent again.
 //
 // The caller's body is read only when, and on the goroutine on which, the base asks.
+// Its Seek and its Reads never overlap.
 package replay
 
 import (
@@ -25,7 +26,8 @@ var (
 	errDetached = errors.New("httpretry: read on the body of an attempt that has ended")
 	errShort    = errors.New("httpretry: request body ended before its ContentLength")
 	errChanged  = errors.New("httpretry: request body file changed between attempts")
-	errPanicked = errors.New("httpretry: the request body's Read panicked")
+	errResized  = errors.New("httpretry: request body had another length after its Seek")
+	errPanicked = errors.New("httpretry: the request body panicked")
 	errOther    = errors.New("httpretry: GetBody does not give the bytes that Body gave")
 )
 
@@ -64,16 +66,20 @@ type Body struct {
 
 // Hold takes over req.Body, which is not nil. It needs no allocation for a body in memory.
 func (b *Body) Hold(req *http.Request, limits Limits) {
-	b.unknownLength = req.ContentLength <= 0
-	if b.memory.take(req.Body) {
-		b.unseen = req.Body
-	} else if f := newFile(req.Body); f != nil {
-		b.upload = f
-	} else if req.GetBody != nil {
-		b.upload = newCopies(req, limits)
-	} else {
-		b.upload = newStream(req, limits)
+	b.unknownLength, b.unseen = req.ContentLength <= 0, req.Body
+	if !b.memory.take(req.Body) {
+		b.upload, b.unseen = newUpload(req, limits), nil
 	}
+}
+
+func newUpload(req *http.Request, limits Limits) Upload {
+	if f := newFile(req.Body); f != nil {
+		return f
+	}
+	if req.GetBody != nil {
+		return newCopies(req, limits)
+	}
+	return newStream(req, limits)
 }
 
 // Meter has each attempt see the progress of the body that is held. Attach then needs

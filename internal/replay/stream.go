@@ -21,13 +21,15 @@ const (
 	closePatience = 20 * time.Millisecond
 )
 
-// stream replays a body that can be read once, by recording it while it is sent.
+// stream replays a body that has one cursor. It records the body while it is sent or,
+// if it has a bookmark, seeks back to that.
 //
 // net/http ends a blocked Read by closing the body, but a source that is closed is
 // lost to the next attempt. So while a replay is possible, an attempt's Close leaves
 // the source open, and the bytes of a Read that outlasts its attempt are recorded.
 type stream struct {
 	src    io.ReadCloser
+	start  bookmark
 	length int64 // the request's ContentLength
 	summed bool  // keep sum
 	isCopy bool  // it came from GetBody
@@ -38,14 +40,16 @@ type stream struct {
 
 	mu       sync.Mutex
 	tape     tape
-	sum      digest.Sum // of what the source has given; its Len is always kept
+	sum      digest.Sum // of the most that the source has given; its Len is always kept
 	current  *streamReader
-	reader   *streamReader // the one that is in the source's Read, or nil
+	reader   *streamReader // the one that is in the source's Read or Seek, or nil
 	changed  chan struct{} // closed at the next change, if anyone waits for one
 	end      error         // what the source ended with
 	fault    error         // the source's own failure
 	panicked *relay.Panic  // in the source, and not yet raised
 	lost     bool          // bytes have been read, or are being read, that no replay will have
+	whole    bool          // sum is of all that the source has
+	astray   bool          // the source must go back to start before current reads it
 	released bool
 	closing  bool // the source's Close has begun
 	closed   bool // and has returned
@@ -53,7 +57,7 @@ type stream struct {
 
 func newStream(req *http.Request, limits Limits) *stream {
 	s := streamOf(req.Body, req.ContentLength)
-	s.tape.limits = limits.forLength(req.ContentLength)
+	s.start, s.tape.limits = bookmarkOf(req.Body), limits.forLength(req.ContentLength)
 	s.trailer, s.declared = req.Trailer, req.Trailer.Clone()
 	return s
 }
@@ -80,7 +84,7 @@ func (s *stream) canRewind() bool {
 	return s.replayable()
 }
 
-func (s *stream) rewind(clock.Interrupt) bool {
+func (s *stream) rewind(interrupt clock.Interrupt) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.replayable() {
@@ -89,7 +93,7 @@ func (s *stream) rewind(clock.Interrupt) bool {
 	s.current.done = true
 	s.current = &streamReader{owner: s}
 	s.announce()
-	return true
+	return !s.start.isSet() || s.rewindSource(interrupt)
 }
 
 func (s *stream) err() error {
@@ -142,6 +146,9 @@ func (s *stream) close(interrupt clock.Interrupt) {
 
 func (s *stream) replayable() bool { return !s.lost && !s.released && s.fault == nil }
 
+// atEnd reports whether the source has no more for the current attempt.
+func (s *stream) atEnd() bool { return s.end != nil && !s.astray }
+
 // raise passes a panic of the source on, once.
 func (s *stream) raise() {
 	panicked := s.panicked
@@ -180,7 +187,9 @@ func (s *stream) dueToClose() bool {
 		s.tape.free()
 	}
 	s.announce()
-	due := !s.closing && (r.done && !s.replayable() || s.end != nil && (r.done || s.released))
+	unwanted := r.done && !s.replayable()
+	spent := s.atEnd() && (s.released || r.done && !s.start.isSet())
+	due := !s.closing && (unwanted || spent)
 	s.closing = s.closing || due
 	return due
 }
@@ -214,29 +223,43 @@ func (s *stream) closeInBackground() {
 	relay.Catch(func() { _ = s.closeSource() }).Log()
 }
 
-// read reads the source for r, and records the bytes if they may be needed again.
-func (s *stream) read(r *streamReader, p []byte) (n int, err error) {
-	s.lost = s.lost || s.tape.limits.none()
+// use runs f, which calls the source, for r.
+func (s *stream) use(r *streamReader, f func() error) (err error) {
 	s.reader = r
-	sum := s.sum
 	s.mu.Unlock()
-	panicked := relay.Catch(func() { n, err = s.src.Read(p) })
-	if s.summed {
-		sum = sum.Add(p[:n])
-	} else {
-		sum.Len += int64(n)
-	}
+	panicked := relay.Catch(func() { err = f() })
 	s.mu.Lock()
-	s.reader, s.sum = nil, sum
+	s.reader = nil
+	s.announce()
 	if panicked != nil {
 		s.panicked, err = panicked, errPanicked
 	}
-	s.record(p[:n], r != s.current && !s.current.done)
-	s.note(err)
-	s.announce()
-	if s.released { // there is no call to raise it in, so it stays where net/http would have it
-		s.raise()
+	return err
+}
+
+// read reads the source for r, and records the bytes if they may be needed again.
+func (s *stream) read(r *streamReader, p []byte) (n int, err error) {
+	records := !s.start.isSet()
+	s.lost = s.lost || records && s.tape.limits.none()
+	sum, offset := s.sum, r.offset
+	err = s.use(r, func() (err error) {
+		n, err = s.src.Read(p)
+		unseen := p[min(sum.Len-offset, int64(n)):n]
+		if s.summed {
+			sum = sum.Add(unseen)
+		} else {
+			sum.Len += int64(len(unseen))
+		}
+		return err
+	})
+	if s.differs(offset+int64(n), err) {
+		n, err, sum = 0, errResized, s.sum
 	}
+	s.sum, s.whole = sum, s.whole || err == io.EOF
+	if records {
+		s.record(p[:n], r != s.current && !s.current.done)
+	}
+	s.note(err)
 	return n, err
 }
 
@@ -257,7 +280,7 @@ func (s *stream) record(p []byte, awaited bool) {
 	}
 }
 
-// note records how a Read of the source ended.
+// note records how a use of the source ended.
 func (s *stream) note(err error) {
 	s.end = err
 	switch {
@@ -268,6 +291,9 @@ func (s *stream) note(err error) {
 		s.fault = err
 	case s.length > 0 && s.sum.Len > s.length:
 		s.lost = true
+	}
+	if s.released { // there is no call to raise a panic in, so it stays where net/http would have it
+		s.raise()
 	}
 }
 
@@ -294,12 +320,14 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			return 0, nil
 		case r.offset < s.tape.size:
 			return r.replay(p)
-		case s.end != nil:
+		case s.atEnd():
 			return 0, r.ending()
 		case !s.released && r.ctx.Err() != nil: // a Read begun now might block with nobody to end it
 			return 0, context.Cause(r.ctx)
 		case s.reader != nil: // an earlier attempt's, whose bytes come first
 			s.await(func() bool { return s.reader == nil || r.done }, clock.Forever, clock.Interrupt{})
+		case s.astray:
+			s.seekBack(r)
 		default:
 			return r.readSource(p)
 		}
