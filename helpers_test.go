@@ -2,7 +2,6 @@ package httpretry_test
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -254,7 +253,7 @@ func (e *events) reasons() (reasons []httpretry.Reason) {
 	return reasons
 }
 
-func logTo(buf *bytes.Buffer, level slog.Level) httpretry.Option {
+func logTo(buf io.Writer, level slog.Level) httpretry.Option {
 	return httpretry.Logger(slog.New(slog.NewTextHandler(buf, &slog.HandlerOptions{Level: level})))
 }
 

@@ -2,6 +2,7 @@ package httpretry_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"net/http"
 	"testing"
@@ -21,15 +22,17 @@ func TestLayers(t *testing.T) {
 		transport, outer, inner options
 		want                    int
 	}{
-		"defaults":           {options{{}}, nil, nil, 4},
-		"the last wins":      {options{n(2), n(3)}, nil, nil, 3},
-		"context":            {options{n(2)}, options{n(5)}, nil, 5},
-		"inner context":      {options{n(2)}, options{n(5)}, options{n(6)}, 6},
-		"When":               {options{n(2), httpretry.When(isGet, n(3)), httpretry.When(isPut, n(5))}, nil, nil, 3},
-		"When is in place":   {options{httpretry.When(isGet, n(3)), n(2)}, nil, nil, 2},
-		"When is in a layer": {options{httpretry.When(isGet, n(3))}, options{n(2)}, nil, 2},
-		"nested When":        {nil, options{httpretry.When(isGet, httpretry.When(isGet, n(6)), httpretry.When(isPut, n(1)))}, nil, 6},
-		"over a preset":      {options{httpretry.Interactive(), n(2)}, nil, nil, 2},
+		"defaults":             {options{{}}, nil, nil, 4},
+		"the last wins":        {options{n(2), n(3)}, nil, nil, 3},
+		"context":              {options{n(2)}, options{n(5)}, nil, 5},
+		"inner context":        {options{n(2)}, options{n(5)}, options{n(6)}, 6},
+		"When":                 {options{n(2), httpretry.When(isGet, n(3)), httpretry.When(isPut, n(5))}, nil, nil, 3},
+		"When is in place":     {options{httpretry.When(isGet, n(3)), n(2)}, nil, nil, 2},
+		"When is in a layer":   {options{httpretry.When(isGet, n(3))}, options{n(2)}, nil, 2},
+		"nested When":          {nil, options{httpretry.When(isGet, httpretry.When(isGet, n(6)), httpretry.When(isPut, n(1)))}, nil, 6},
+		"Options is in order":  {options{httpretry.Options(n(2), httpretry.When(isGet, n(3)), httpretry.Options(), n(5))}, nil, nil, 5},
+		"Options in a context": {options{n(2)}, options{httpretry.Options(n(3), httpretry.Options(n(6)))}, nil, 6},
+		"over a preset":        {options{httpretry.Interactive(), n(2)}, nil, nil, 2},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			ctx := httpretry.WithPolicy(context.WithoutCancel(httpretry.WithPolicy(t.Context(), c.outer...)), c.inner...)
@@ -68,9 +71,13 @@ func TestSenselessOptions(t *testing.T) {
 		"StopOnStatus(600)":       httpretry.StopOnStatus(600),
 		"RetryOnError(nil)":       httpretry.RetryOnError(nil),
 		"Classify(nil)":           httpretry.Classify(nil),
+		"AdjustWait(nil)":         httpretry.AdjustWait(nil),
+		"Failover: needs":         httpretry.Failover(),
+		"MaxAttempts(-1)":         httpretry.Options(noDelay, httpretry.Options(httpretry.MaxAttempts(-1), httpretry.MaxAttempts(-2))),
 		"When(nil)":               httpretry.When(nil),
 		`IdempotencyKey("a\nb:")`: httpretry.IdempotencyKey("a\nb:"),
 	} {
+		require.ErrorContains(t, httpretry.Validate(noDelay, httpretry.When(func(*http.Request) bool { return false }, opt)), "httpretry: "+want)
 		m := script(ok)
 		inTransport, inContext := streamOf("abc"), streamOf("abc")
 		require.ErrorContains(t, do(httpretry.NewTransport(m, opt, httpretry.Background()), request(t.Context(), http.MethodPut, mockURL, inTransport)).err, "httpretry: "+want)
@@ -79,4 +86,14 @@ func TestSenselessOptions(t *testing.T) {
 		inTransport.requireClosedOnce(t)
 		inContext.requireClosedOnce(t)
 	}
+}
+
+func TestSensibleOptionsAreValid(t *testing.T) {
+	require.NoError(t, httpretry.Validate())
+	require.NoError(t, httpretry.Validate(httpretry.Option{}, httpretry.OnAttempt(nil), httpretry.Options(httpretry.When(anyRequest, httpretry.Background()))))
+}
+
+func TestVerdictsHaveNames(t *testing.T) {
+	assert.Equal(t, "[Abstain Final Transient Rejected Verdict(4) Verdict(-1)]",
+		fmt.Sprint([]httpretry.Verdict{httpretry.Abstain, httpretry.Final, httpretry.Transient, httpretry.Rejected, 4, -1}))
 }

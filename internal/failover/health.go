@@ -41,6 +41,16 @@ type member struct {
 // up takes a nil member for one that has never failed.
 func (m *member) up() bool { return m == nil || m.failures.Load() < downAt }
 
+// failedAt takes a nil member too, as one may be evicted at any time.
+func (m *member) failedAt() clock.Time {
+	if m == nil {
+		return 0
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.last
+}
+
 // dueAt needs m.mu.
 func (m *member) dueAt(write bool) clock.Time {
 	if write && !m.safeForWrite {

@@ -73,7 +73,7 @@ func (r *Route) choose(now clock.Time) int {
 		return i
 	}
 	if first {
-		return r.preferred
+		return r.longestRested()
 	}
 	return r.inTurn(now)
 }
@@ -91,12 +91,28 @@ func (r *Route) untried(suits func(*member) bool) int {
 	return -1
 }
 
-// inTurn goes round the members, since any of them may be the first to recover.
+// longestRested returns the member that failed longest ago. With all of them down,
+// first attempts then go round, and soon find the first to recover.
+func (r *Route) longestRested() int {
+	best := r.preferred
+	for i := range r.group.origins {
+		if r.member(i).failedAt() < r.member(best).failedAt() {
+			best = i
+		}
+	}
+	return best
+}
+
+// inTurn returns the next member in the round that is up, or else just the next. It
+// passes over those whose wait has not ended.
 func (r *Route) inTurn(now clock.Time) int {
 	n := len(r.group.origins)
-	for step := 1; step < n; step++ {
-		if i := (r.at + step) % n; !r.held.has(i) || now >= r.heldUntil {
-			return i
+	for _, mustBeUp := range [...]bool{true, false} {
+		for step := 1; step <= n; step++ {
+			i := (r.at + step) % n
+			if (!r.held.has(i) || now >= r.heldUntil) && (!mustBeUp || r.member(i).up()) {
+				return i
+			}
 		}
 	}
 	return r.at
