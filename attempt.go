@@ -7,6 +7,7 @@ import (
 
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/paths"
 	"github.com/httpretry/httpretry/internal/peek"
 	"github.com/httpretry/httpretry/internal/snapshot"
 	"github.com/httpretry/httpretry/internal/watch"
@@ -23,13 +24,13 @@ type attempt struct {
 	uncertain bool // an earlier attempt may have taken effect
 	racing    bool // it is a hedge, or may get one
 	troubled  bool // it may well fail, behind middleware
-	retires   bool // it is to retire the HTTP/2 connection that it goes on
 
 	// These are set by prepare.
 	sent  *http.Request
 	ctx   context.Context // nil if sent has the caller's
 	watch *watch.Watch    // nil if the attempt cannot be ended by itself
 	trace *neterr.Trace   // nil if a retry would need no proof that it was never sent
+	trip  paths.Trip
 }
 
 // prepare makes the attempt's request. A first attempt that needs nothing of its
@@ -65,10 +66,8 @@ func (a *attempt) prepare(p *policy, x *exchange) {
 	if a.member != "" {
 		moveTo(a.sent, a.member)
 	}
-	if a.retires && !isUpgrade(x) {
-		a.sent.Close = true
-	}
 	x.body.Attach(a.sent, a.watch)
+	a.choosePath(x)
 }
 
 // send makes the attempt, and leaves in r what came back, not yet judged.
@@ -76,7 +75,7 @@ func (a *attempt) send(p *policy, x *exchange, r *result) {
 	*r = result{attempt: *a} // from here on, discarding r cleans up after a panic
 	method, redirect := a.sent.Method, a.sent.Response
 	x.counts.add(a, x.resuming())
-	r.resp, r.err = x.base.RoundTrip(a.sent)
+	r.resp, r.err = a.trip.Via(x.base).RoundTrip(a.sent)
 	r.redirected, r.gaveUpInside = followedRedirect(r.resp, method, redirect), gaveUpInside(r)
 	awaits := p.awaitsFirstByte && r.err == nil && mayAwaitBody(x, method, r.resp) && r.resp.StatusCode < http.StatusMultipleChoices
 	var head *peek.Head

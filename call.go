@@ -152,6 +152,7 @@ func (c *call) judge(r *result) {
 	if p.failover != nil {
 		observeHealth(p, x, hostOf(x, r), admission.News(reportToRoute(x, r)))
 	}
+	reportPath(x, r)
 }
 
 // open sets the call up to send req under c.policy. Pace's key comes from original,

@@ -9,6 +9,7 @@ import (
 
 	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
+	"github.com/httpretry/httpretry/internal/paths"
 	"github.com/httpretry/httpretry/internal/relay"
 	"github.com/httpretry/httpretry/internal/watch"
 )
@@ -58,7 +59,7 @@ func sendHedged(c *call, first attempt, last *result) {
 	first.racing = delay > 0
 	first.prepare(p, x)
 	if first.racing {
-		r := &race{call: call{policy: *p, exchange: *x, pass: c.pass.Fork()}, first: first.watch}
+		r := &race{call: call{policy: *p, exchange: *x, pass: c.pass.Fork()}, first: first.watch, firstTrip: first.trip}
 		r.run(c, first, delay, last)
 	} else {
 		first.send(p, x, last)
@@ -77,9 +78,10 @@ func sendHedged(c *call, first attempt, last *result) {
 // The hedge may outlast the call, if the base is slow to heed its context. So it has
 // a request of its own, and it runs the caller's code only while judging is held.
 type race struct {
-	call    call // the hedge's
-	first   *watch.Watch
-	judging sync.WaitGroup
+	call      call // the hedge's
+	first     *watch.Watch
+	firstTrip paths.Trip
+	judging   sync.WaitGroup
 
 	mu       sync.Mutex
 	over     bool    // the hedge is no longer wanted
@@ -196,7 +198,11 @@ func (r *race) startHedge() *runner {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p, x, now := &r.call.policy, &r.call.exchange, clock.Now()
-	if r.over || x.interrupt().Fired() || now >= limitsOf(p, x).first() || !r.call.pass.TryHedge(now) {
+	if r.over || x.interrupt().Fired() {
+		return nil
+	}
+	x.paths.Report(r.firstTrip, paths.Overdue)
+	if now >= limitsOf(p, x).first() || !r.call.pass.TryHedge(now) {
 		return nil
 	}
 	r.hedge = &runner{attempt: attempt{number: 2, start: now, member: x.route.Next(now), hedge: true, racing: true}, done: make(chan struct{})}

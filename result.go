@@ -7,9 +7,7 @@ import (
 	"net/http"
 
 	"github.com/httpretry/httpretry/internal/clock"
-	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/peek"
-	"github.com/httpretry/httpretry/internal/watch"
 )
 
 // result is what came of an attempt. It owns the response until that is handed over.
@@ -39,7 +37,7 @@ func (r *result) successor(began clock.Time) attempt {
 	if r.number == 0 {
 		return attempt{number: 1, start: began}
 	}
-	return attempt{number: r.number + 1, start: clock.Now(), retry: r.failed(), uncertain: r.uncertain || !r.harmless, retires: silent(r.err) && !r.retires}
+	return attempt{number: r.number + 1, start: clock.Now(), retry: r.failed(), uncertain: r.uncertain || !r.harmless}
 }
 
 // discard closes the response, if there is one, and ends the attempt.
@@ -118,13 +116,4 @@ func (r *result) handOver(x *exchange, gaveUp bool) *http.Response {
 		resp.Request.Body, resp.Request.GetBody = x.req.Body, x.req.GetBody
 	}
 	return resp
-}
-
-// silent reports whether err is a timeout on a connection that is still in the pool.
-func silent(err error) bool {
-	if err == nil {
-		return false
-	}
-	var ours *watch.Timeout
-	return errors.As(err, &ours) && ours.Shared || neterr.IsHTTP2Timeout(err)
 }

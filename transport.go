@@ -11,6 +11,7 @@ import (
 	"github.com/httpretry/httpretry/internal/failover"
 	"github.com/httpretry/httpretry/internal/fold"
 	"github.com/httpretry/httpretry/internal/neterr"
+	"github.com/httpretry/httpretry/internal/paths"
 	"github.com/httpretry/httpretry/internal/replay"
 	"github.com/httpretry/httpretry/internal/resume"
 )
@@ -31,6 +32,7 @@ type core struct {
 	base       http.RoundTripper
 	native     bool // base is net/http's, with no middleware
 	admission  admission.Controller
+	paths      paths.Router
 	recordings replay.Quota
 	members    failover.Health
 	names      neterr.Names
@@ -146,6 +148,7 @@ func failureOf(r *result) error {
 func (t *Transport) CloseIdleConnections() {
 	t.ready()
 	closeIdle(t.core.base)
+	t.core.paths.CloseIdleConnections()
 }
 
 func (t *Transport) ready() { t.once.Do(func() { t.setUp(nil, nil) }) }
@@ -155,11 +158,7 @@ func (t *Transport) setUp(base http.RoundTripper, opts []Option) {
 		inner.ready()
 		t.layers, t.core = inner.layers, inner.core
 	} else {
-		if base == nil {
-			base = pooledTransport()
-		}
-		_, native := base.(*http.Transport)
-		t.layers.fixed, t.core = defaults(), &core{base: base, native: native}
+		t.layers.fixed, t.core = defaults(), newCore(base)
 	}
 	t.layers.add(opts)
 }
