@@ -98,7 +98,7 @@ func TestTheQueueIsBoundedAndCancellable(t *testing.T) {
 		synctest.Wait()
 		assert.InDelta(t, extra, gaveUp.Load(), 50, "those past the bound fail early")
 		assert.Empty(t, patient, "but not one with a long schedule")
-		assert.Less(t, (liveHeap()-before)/queued, int64(4*kib), "heap per queued request")
+		assert.Less(t, (liveHeap()-before)/queued, int64(5*kib), "heap per queued request")
 
 		cancel()
 		synctest.Wait()

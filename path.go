@@ -25,7 +25,7 @@ func DialContext(d *net.Dialer) func(ctx context.Context, network, addr string) 
 // choosePath steers the attempt's request, which must be complete, around what has failed.
 func (a *attempt) choosePath(x *exchange) {
 	a.trip = x.paths.Begin(a.sent, paths.Attempt{
-		Start: a.start, Retry: a.retry, Hedge: a.racing && a.number > 1,
+		Start: a.start, Retry: a.retry, Hedge: a.hedge,
 		Resendable: resendable(a.sent, x.native && a.number > 1),
 	})
 	ctx := a.trip.Context()
