@@ -13,6 +13,9 @@ const (
 	// maxServerWait is the longest that a server can make a caller wait who has
 	// set no MaxElapsed.
 	maxServerWait = time.Minute
+	// maxSpread bounds the jitter on a server's wait. With more, those who come back
+	// first would use up a new quota before the others had asked.
+	maxSpread = time.Second
 	// maxLookAhead bounds the work of adding up a caller's delays.
 	maxLookAhead = 1000
 )
@@ -90,7 +93,7 @@ func proposeWait(p *policy, last *result, l limits, now clock.Time, inOrder bool
 	// Clients that were told the same time must not all return at it.
 	if told := last.advice.Wait; told > 0 && !inOrder && l.allow(now, wait, last.asked()) {
 		room := l.first().Sub(now.Add(told))
-		wait = max(wait, told+upTo(max(min(told/4, room/2), 0)))
+		wait = max(wait, told+upTo(max(min(told/4, maxSpread, room/2), 0)))
 	}
 	return wait
 }

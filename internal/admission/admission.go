@@ -14,13 +14,14 @@
 //
 // A request is owed more attempts than its policy's four while its failures seem to be
 // the host's and not its own: it has waited in line, or nothing has succeeded since it
-// began, or most first attempts are failing. Retries after a rate limit have a line and
-// a bucket of their own.
+// began, or most first attempts are failing, or those that follow a give-up are. Retries
+// after a rate limit have a line and a bucket of their own.
 //
 // # Pace
 //
 // The calls that share a key share a rate limit. A refusal closes the key until the
 // reset. Calls then go in order, at a rate that is learned from what the server accepts.
+// Accepted requests pay for a few stray refusals, which leave the key open.
 //
 // # Hedges
 //
@@ -44,7 +45,7 @@ const enrolEvery = 10 * time.Millisecond
 // Controller holds the state of one client's hosts and keys. The zero Controller is ready.
 type Controller struct {
 	hosts   table.Table[host]
-	enrolAt atomic.Int64
+	enrolAt atomic.Int64 // when the next host that has not failed may get a record
 	limits  table.Table[limit]
 	hedges  allowance // so that many hosts cannot each spend their initial credit
 }
@@ -75,7 +76,7 @@ type Outcome struct {
 
 // Terms bound a wait.
 type Terms struct {
-	Began            clock.Time
+	Began            clock.Time    // the call
 	Schedule         time.Duration // what the call's own delays add up to
 	Deadline, Cutoff clock.Time    // an attempt must start before both
 	MaxHold          time.Duration // the longest wait for a rate limit to reset
@@ -88,7 +89,7 @@ type Answer uint8
 
 // The answers.
 const (
-	Admitted    Answer = iota
-	HostFailing        // the host did not recover within the terms
-	LimitClosed        // the rate limit does not open within the terms
+	Admitted    Answer = iota // the attempt may start
+	HostFailing               // the host did not recover within the terms
+	LimitClosed               // the rate limit does not open within the terms
 )

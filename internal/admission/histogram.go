@@ -26,9 +26,9 @@ type histogram struct {
 	counts [buckets]uint16
 	total  int
 
-	q      float64
-	cached time.Duration
-	stale  int
+	q      float64       // the quantile that was last asked for
+	cached time.Duration // its value
+	stale  int           // samples since then
 }
 
 func (h *histogram) add(took time.Duration) {

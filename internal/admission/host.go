@@ -16,13 +16,16 @@ const (
 	// seven attempts in ten. The second keeps retries within a full server's margin.
 	earning         = 2.5
 	rationedEarning = 0.07
-	limitedEarning  = 1.5
+	limitedEarning  = 1.75 // in the line of retries after a rate limit
 
 	// downAfter is for how long every attempt must have failed.
 	downAfter = 500 * time.Millisecond
 	// An attempt that is still out after twice the slowest failure and this much more
 	// will not fail, so a slow host need not finish it to show that it is up.
 	outlastMargin = 100 * time.Millisecond
+
+	// It takes this many timeouts in one outage to doubt the usual latency.
+	tellingTimeouts = 4
 
 	// The gap between probes is half the time since the host was last well, within these.
 	minProbeGap  = 100 * time.Millisecond
@@ -44,20 +47,23 @@ const (
 	fullAt, maxPressure      = 60, 120
 	// From strainedAt on, slow answers are not taken for the host's usual ones.
 	strainedAt = 10
-	// A first attempt that follows a give-up at once counts this many times. Against a
-	// full server it fails too, where after a bad item it would not.
-	echoWeight = 5
+
+	// An echo is the failure of the first attempt that follows a give-up. A worker that a
+	// full server has turned away meets the same with its next job, where after a bad item
+	// it would not. The score goes up by one for an echo and down by three for a success,
+	// and shows load shedding that the other workers' successes hide from the pressure.
+	echoesFullAt, maxEchoes = 16, 24
 )
 
 // host is what is known of one host.
 type host struct {
 	calm     atomic.Bool  // a success would change nothing but the usual latency
 	sampleAt atomic.Int64 // the next attempt to start from here on is a sample of it
-	failedAt atomic.Int64
+	failedAt atomic.Int64 // when an attempt last failed
 	queued   atomic.Int64 // calls that wait for a token or for Pace
 	hedging  hedging
 
-	mu      sync.Mutex // guards the rest; every method needs it
+	mu      sync.Mutex // guards the rest; a method needs it unless it says otherwise
 	name    string
 	failing int // requests that have failed and not ended
 	retries queue
@@ -65,49 +71,65 @@ type host struct {
 
 	// Attempts are judged by when they were sent, since failures may be faster or
 	// slower than successes.
-	successSent           clock.Time // the latest
-	failingSince          clock.Time // the first failure after that, or zero
-	down                  bool
-	lastOutage, recovered clock.Time
-	timeouts              int // since failingSince
-	lastEnd               clock.Time
-	lastWell              clock.Time // of a success that was not rationed
-
-	told told
+	successSent  clock.Time // the latest
+	failingSince clock.Time // the first failure after that, or zero
+	timeouts     int        // since failingSince
+	down         bool
+	lastOutage   clock.Time // when the host last began to be down
+	recovered    clock.Time // when it last stopped
+	lastEnd      clock.Time // of any attempt
+	lastWell     clock.Time // the end of a success that was not rationed
+	told         told
 
 	flights        flights
-	slowestFailure time.Duration
+	slowestFailure time.Duration // of those sent since lastOutage
 
 	latency   latency
 	timedSent clock.Time // the latest attempt to succeed or time out
 	backlog   bool       // that one was slow
 
-	markedAt    clock.Time // when the line was last seen to shrink, and how long it was
-	stood       time.Duration
-	markedLen   int
-	standsUntil clock.Time
+	progress    progress   // of the line of retries
+	standsUntil clock.Time // the host is rationed until then, because that line stood
 
-	pressure  int
-	gaveUpAt  clock.Time // zero once a first attempt has followed it
-	inVain    bool       // that request had had more attempts than usual
-	noMoreFor clock.Time // no request is owed more attempts until then
+	pressure, echoes int        // the two scores of first attempts
+	gaveUp           giveUp     // that no first attempt has followed yet
+	inVainUntil      clock.Time // until then only the pressure makes a request owed more attempts
 }
+
+// progress follows a line from when it was last seen to shrink.
+type progress struct {
+	longest int           // it has been since
+	stood   time.Duration // while the host was answering
+	counted clock.Time    // up to when; zero while there are tokens to spare
+}
+
+// giveUp is how a request ended that the host would not serve.
+type giveUp uint8
+
+const (
+	noGiveUp giveUp = iota
+	atCount         // it had its policy's count of attempts
+	inVain          // it had more than that, and was still owed some
+)
 
 // queue is a line and the tokens that release it.
 type queue struct {
 	line
 	tokens float64
-	probed clock.Time
+	probed clock.Time // when a retry last went without a token
 }
 
+// rationed reports whether the host looks overloaded.
 func (h *host) rationed(now clock.Time) bool { return h.backlog || now < h.standsUntil }
 
 // refresh forgets what is out of date, for a request that begins to fail.
 func (h *host) refresh(now clock.Time) {
 	if h.failing == 0 && (h.calm.Load() || now.Sub(h.lastEnd) > patience) {
 		h.retries.tokens, h.limited.tokens = bucket, bucket
-		h.failingSince, h.timeouts, h.slowestFailure, h.standsUntil, h.pressure = 0, 0, 0, 0, 0
-		h.down, h.backlog, h.lastWell, h.lastEnd = false, false, now, now
+		h.down, h.failingSince, h.timeouts, h.slowestFailure = false, 0, 0, 0
+		h.backlog, h.standsUntil, h.progress = false, 0, progress{}
+		h.pressure, h.echoes = 0, 0
+		h.lastWell, h.lastEnd = now, now
 	}
 }
 
@@ -127,6 +149,7 @@ func (h *host) succeeded(sent, now clock.Time, presumed bool) {
 	h.watchLine(sent, now)
 }
 
+// earn pays for an attempt that has succeeded, or is presumed to.
 func (h *host) earn(sent, now clock.Time) {
 	if sent >= h.failingSince {
 		if h.down {
@@ -149,27 +172,26 @@ func (h *host) earn(sent, now clock.Time) {
 
 // watchLine rations the host if its line stands in spite of successes.
 func (h *host) watchLine(sent, now clock.Time) {
-	waiting := h.retries.len()
-	h.markedLen = max(h.markedLen, waiting)
+	p, waiting := &h.progress, h.retries.len()
+	p.longest = max(p.longest, waiting)
+	shrunk := 4*waiting <= 3*p.longest && (p.longest >= bucket || h.retries.tokens >= spareTokens)
 	switch {
 	case h.retries.tokens >= bucket:
-		h.markedAt, h.standsUntil = 0, 0
-	case h.markedAt == 0 || 4*waiting <= 3*h.markedLen && (h.markedLen >= bucket || h.retries.tokens >= spareTokens):
-		h.markedAt, h.markedLen, h.stood = now, waiting, 0
-	case sent > h.markedAt:
-		h.stood += min(sent.Sub(h.markedAt), standingStep)
-		h.markedAt = sent
-		if h.stood > standingAfter && now >= h.standsUntil {
+		p.counted, h.standsUntil = 0, 0
+	case p.counted == 0 || shrunk:
+		*p = progress{longest: waiting, counted: now}
+	case sent > p.counted:
+		p.stood += min(sent.Sub(p.counted), standingStep)
+		p.counted = sent
+		if p.stood > standingAfter && now >= h.standsUntil {
 			h.standsUntil = now.Add(suspendFor)
 		}
 	}
 }
 
+// failed records a failure that speaks of the host's health.
 func (h *host) failed(kind Kind, sent, now clock.Time) {
 	took := now.Sub(sent)
-	if h.down {
-		h.slowestFailure /= 2
-	}
 	h.lastEnd = now
 	if sent > h.lastOutage { // an older one says nothing of how the host fails now
 		h.slowestFailure = max(h.slowestFailure, took)
@@ -179,14 +201,21 @@ func (h *host) failed(kind Kind, sent, now clock.Time) {
 			h.failingSince = sent
 		}
 		if !h.down && sent.Sub(h.failingSince) >= downAfter {
-			h.down, h.lastOutage, h.retries.tokens = true, h.failingSince, min(h.retries.tokens, bucket)
+			h.down, h.lastOutage = true, h.failingSince
+			h.retries.tokens = min(h.retries.tokens, bucket)
+			h.slowestFailure = min(h.slowestFailure, now.Sub(h.failingSince))
 		}
 	}
-	if kind != TimedOut || sent < h.timedSent {
-		return
+	if kind == TimedOut && sent >= h.timedSent {
+		h.timedOut(sent, now)
 	}
+}
+
+// timedOut records that the latest-sent attempt to end had no answer in time.
+func (h *host) timedOut(sent, now clock.Time) {
+	took := now.Sub(sent)
 	h.timeouts++
-	if h.down && (h.timeouts >= 4 || h.latency.slow(took) || h.latency.samples < meanSamples) {
+	if h.down && (h.timeouts >= tellingTimeouts || h.latency.slow(took) || h.latency.samples < meanSamples) {
 		h.latency.timedOut(took, now)
 	}
 	h.timedSent, h.backlog = sent, h.latency.slow(took)
@@ -197,21 +226,25 @@ func (h *host) failed(kind Kind, sent, now clock.Time) {
 
 // firstAttempt learns from a request's first attempt whether failures come of the
 // host's state or of the requests themselves.
-func (h *host) firstAttempt(sent, now clock.Time, failed bool) {
-	weight := 1
-	if h.gaveUpAt != 0 && sent >= h.gaveUpAt {
-		if h.inVain && !failed {
-			h.noMoreFor = now.Add(suspendFor)
-		}
-		weight, h.gaveUpAt, h.inVain = echoWeight, 0, false
-	}
+func (h *host) firstAttempt(follows giveUp, now clock.Time, failed bool) {
 	if failed {
-		h.pressure = min(h.pressure+weight*pressureUp, maxPressure)
+		h.pressure = min(h.pressure+pressureUp, maxPressure)
 	} else {
-		h.pressure = max(h.pressure-weight*pressureDown, 0)
+		h.pressure = max(h.pressure-pressureDown, 0)
+	}
+	switch {
+	case follows == noGiveUp:
+	case failed:
+		h.echoes = min(h.echoes+1, maxEchoes)
+	default:
+		h.echoes = max(h.echoes-3, 0)
+		if follows == inVain {
+			h.inVainUntil = now.Add(suspendFor)
+		}
 	}
 }
 
+// outlastsAfter is the age at which an attempt is presumed to succeed.
 func (h *host) outlastsAfter() time.Duration { return 2*h.slowestFailure + outlastMargin }
 
 // probeAt is when one retry of q may go without a token.
@@ -257,6 +290,7 @@ func (h *host) release(now clock.Time) {
 	}
 }
 
+// nextRelease is when time alone may admit the head of q.
 func (h *host) nextRelease(q *queue, now clock.Time) clock.Time {
 	return min(h.probeAt(q, now), h.flights.oldest().Add(h.outlastsAfter()))
 }
@@ -264,8 +298,8 @@ func (h *host) nextRelease(q *queue, now clock.Time) clock.Time {
 // unlock acts on whatever has changed, and unlocks.
 func (h *host) unlock(now clock.Time) {
 	h.release(now)
-	calm := h.failing == 0 && h.failingSince == 0 && h.pressure == 0 && h.gaveUpAt == 0 && !h.told.down && !h.rationed(now) &&
-		min(h.retries.tokens, h.limited.tokens) >= bucket
+	well := h.failing == 0 && h.failingSince == 0 && !h.told.down && !h.rationed(now)
+	calm := well && h.pressure == 0 && h.gaveUp == noGiveUp && min(h.retries.tokens, h.limited.tokens) >= bucket
 	if h.calm.Load() != calm { // written only on a change, so that cores share the cache line
 		h.calm.Store(calm)
 	}

@@ -27,9 +27,9 @@ const (
 // latency is a host's usual time to answer. The host's lock guards it.
 type latency struct {
 	usual       time.Duration
-	samples     int
+	samples     int        // counted up to meanSamples
 	slowSince   clock.Time // zero after a prompt answer
-	frozenUntil clock.Time
+	frozenUntil clock.Time // nothing is learned before this
 }
 
 func (l *latency) slow(took time.Duration) bool {
@@ -54,7 +54,8 @@ func (l *latency) sample(took time.Duration, now clock.Time) {
 	}
 }
 
-// answered reports whether the latest-sent answer was slow.
+// answered reports whether the latest-sent answer was slow. If mayRise is set, a run of
+// slow answers raises the usual latency.
 func (l *latency) answered(took time.Duration, now clock.Time, mayRise bool) bool {
 	switch {
 	case !l.slow(took):
@@ -67,8 +68,8 @@ func (l *latency) answered(took time.Duration, now clock.Time, mayRise bool) boo
 	return l.slowSince != 0
 }
 
-// timedOut learns from the timeouts of a host that is down. Answers that take about half
-// as long will then be slow, or a quarter as long if the host has never answered.
+// timedOut learns from the timeouts of a host that is down. Answers that take two
+// fifths as long will then be slow, or a fifth as long if the host has never answered.
 func (l *latency) timedOut(took time.Duration, now clock.Time) {
 	if l.samples == 0 {
 		l.usual = took / 12

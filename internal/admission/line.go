@@ -14,9 +14,9 @@ type line struct {
 }
 
 type waiter struct {
-	rank   clock.Time
-	number uint64
-	index  int // in the heap, or -1 once it has left
+	rank   clock.Time // the earliest goes first
+	number uint64     // in the order of joining
+	index  int        // in the heap, or -1 once it has left
 	wake   clock.Signal
 	until  clock.Time // when it will next wake by itself
 	terms  Terms

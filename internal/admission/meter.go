@@ -19,15 +19,14 @@ const (
 
 	// margin is the share of the measured rate at which cruising starts.
 	margin = 0.97
-	// Cruising speeds up with the cube of time and doubles after this many
-	// holds: it stays near the limit for long, since each refusal costs a
+	// Cruising speeds up with the fourth power of time and doubles after this
+	// many holds: it stays near the limit for long, since each refusal costs a
 	// hold, yet soon finds a limit that has been raised.
-	doubleAfter = 40
+	doubleAfter = 18
 
 	// Each accepted request pays for this share of a stray refusal.
 	searchTolerance = 0.1
 	cruiseTolerance = 0.03
-	maxTolerance    = 0.6
 
 	// The end of a run is kept as marks, markGap apart.
 	maxMarks = 64
@@ -37,6 +36,14 @@ const (
 	// A hold longer than this is a quota for a period, and tells no rate.
 	longHold = time.Minute
 )
+
+// Cruises that keep ending at once mean that others use up the limit, so that going
+// slower will not stop the refusals. Each such cruise raises the noise by a level, and
+// each long one lowers it.
+var noiseLevels = [...]struct {
+	tolerance float64 // the least that an accepted request pays for
+	kept      float64 // the share of the rate that outlives a hold
+}{{0, 0}, {0.125, 0.5}, {0.25, 0.9}, {0.5, 0.9}, {1, 0.9}}
 
 type phase uint8
 
@@ -50,16 +57,16 @@ const (
 // bucket, which accepts at most burst + rate*t requests in any time t. A run is
 // the requests between two holds.
 type meter struct {
-	phase     phase
-	rate      float64 // requests a second
-	burst     int
-	tolerance float64
-	hold      time.Duration // the one before this run
+	phase phase
+	rate  float64       // requests a second, at the start of a cruise
+	burst int           // what the run before the last search got through
+	noise int           // an index of noiseLevels
+	hold  time.Duration // the one before this run
 
-	marks         []mark // the first is the start of the run
-	last          clock.Time
+	marks         []mark     // the first is the start of the run
+	last          clock.Time // when its latest request was sent
 	sent, refused int
-	ended         bool
+	ended         bool // it has met the limit, so the next request starts another
 }
 
 // mark says how many requests of the run were sent before a time.
@@ -96,9 +103,9 @@ func (m *meter) accepted(sent clock.Time) float64 {
 		m.rate += min(searchStep, m.rate*searchGrowth)
 	}
 	if m.phase == cruising {
-		return max(m.tolerance, cruiseTolerance)
+		return max(noiseLevels[m.noise].tolerance, cruiseTolerance)
 	}
-	return max(m.tolerance, searchTolerance)
+	return max(noiseLevels[m.noise].tolerance, searchTolerance)
 }
 
 // send counts a request and returns the gap to leave after it.
@@ -120,7 +127,7 @@ func (m *meter) interval(now clock.Time) time.Duration {
 	rate := m.rate
 	if m.phase == cruising {
 		age := now.Sub(m.marks[0].at).Seconds() / max(m.hold, time.Second).Seconds() / doubleAfter
-		rate *= 1 + age*age*age
+		rate *= 1 + age*age*age*age
 	}
 	return clock.Scale(1/rate, time.Second)
 }
@@ -136,18 +143,19 @@ func (m *meter) leastInterval(now clock.Time) time.Duration {
 
 func (m *meter) startRun(now clock.Time, hold time.Duration) {
 	accepted, length := max(m.sent-m.refused, 0), m.last.Sub(m.marks[0].at)
+	least := m.rate * noiseLevels[m.noise].kept
 	// A cruise that ended at once was far too fast, and so was only a burst.
 	tooFast := m.phase == cruising && length < hold && accepted >= minSample
 	if m.phase == cruising && accepted > 0 && accepted < minSample && hold <= 2*strayWait {
-		m.tolerance = min(max(2*m.tolerance, cruiseTolerance), maxTolerance)
+		m.noise = min(m.noise+1, len(noiseLevels)-1)
 	} else if m.phase == cruising && accepted > 4*minSample {
-		m.tolerance /= 2
+		m.noise = max(m.noise-1, 0)
 	}
 	if m.phase == unpaced || tooFast || accepted == 0 || hold > longHold {
 		m.phase, m.burst = searching, accepted
-		m.rate = max(float64(accepted)/(length+hold).Seconds(), minSearchRate)
+		m.rate = max(float64(accepted)/(length+hold).Seconds(), minSearchRate, least)
 	} else {
-		m.phase, m.rate = cruising, margin*m.shown(hold)
+		m.phase, m.rate = cruising, max(margin*m.shown(hold), least)
 	}
 	m.hold, m.marks = hold, append(m.marks[:0], mark{at: now})
 	m.sent, m.refused, m.ended = 0, 0, false

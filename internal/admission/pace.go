@@ -51,15 +51,15 @@ func (g *gate) isSet() bool { return g.limit != nil }
 
 // limit is the state of one key.
 type limit struct {
-	paced atomic.Bool
+	paced atomic.Bool // the key has been closed, and calls have had to wait since
 	// While the key is not paced, count requests have passed from since on.
 	since, count atomic.Int64
-	strayCredit  atomic.Int64
+	strayCredit  atomic.Int64 // earned by accepted requests
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the rest
 	reset    clock.Time // nothing goes before this
 	next     clock.Time // nor before this
-	lastWait clock.Time
+	lastWait clock.Time // when a call last waited
 	meter    meter
 	line     line
 }
@@ -123,6 +123,7 @@ func (g *gate) wait(terms Terms, interrupt clock.Interrupt) (ok bool, left time.
 	return false, max(l.opens().Sub(now), 0)
 }
 
+// report tells the key how an attempt ended.
 func (g *gate) report(o Outcome) {
 	refused := o.Kind == Limited
 	g.held = false
@@ -130,7 +131,8 @@ func (g *gate) report(o Outcome) {
 	case refused && !o.Exhausted && o.Hold <= strayWait && g.spendStrayCredit():
 		g.stray(o.Start)
 	case refused || o.Hold > 0:
-		g.held = g.hold(o.Start, min(o.Hold, maxHold), refused) && refused
+		g.hold(o.Start, min(o.Hold, maxHold), refused)
+		g.held = refused
 	case o.Kind == Succeeded:
 		g.accepted(o.Start)
 	}
@@ -153,9 +155,8 @@ func (l *limit) stray(sent clock.Time) {
 }
 
 // hold records that the answer to a request sent at the given time asks to close the
-// key for d, and reports whether it did. The request was either refused or the last
-// to be accepted.
-func (g *gate) hold(sent clock.Time, d time.Duration, refused bool) bool {
+// key for d. The request was either refused or the last to be accepted.
+func (g *gate) hold(sent clock.Time, d time.Duration, refused bool) {
 	l, now := g.limit, clock.Now()
 	reset := now.Add(d)
 	g.limits.Keep(g.key, reset)
@@ -173,7 +174,6 @@ func (g *gate) hold(sent clock.Time, d time.Duration, refused bool) bool {
 			}
 		}
 	}
-	return true
 }
 
 // accepted records an answer that reported no limit.

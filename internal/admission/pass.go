@@ -22,6 +22,8 @@ const (
 	mostAttempts, mostLimitedAttempts = 14, 32
 	// moreAttempts are owed each time that a failure seems to be the host's.
 	moreAttempts = 3
+	// troubledFor is how long a failure is remembered for Troubled.
+	troubledFor = 30 * time.Second
 	// maxWaiting is the length of a line beyond which a request gets no patience.
 	maxWaiting = 20_000
 )
@@ -33,20 +35,21 @@ type Pass struct {
 	key        table.Key
 	host       *host // nil while the host has no record
 	budgeted   bool
-	gate       gate
-	flight     flight
-	sampled    bool // the attempt under way is a sample of the host's latency
+	gate       gate   // unset without Pace
+	flight     flight // the attempt under way, if the host was not calm
+	follows    giveUp // that the first attempt was the next to start after
+	sampled    bool   // the attempt under way is a sample of the host's latency
 
 	// The rest is set from the first failure on.
 	failing          bool       // the host counts the call
 	firstSent, first clock.Time // of that attempt, and its end
-	last             Kind
+	last             Kind       // of the latest attempt
 	failures         int
-	inAttempts       time.Duration
-	waited           bool // in line, before the last attempt
-	owed             int
-	extended         bool // it has had an attempt that it was owed
-	spent            bool // its last failure used up the policy's count
+	inAttempts       time.Duration // what the failures took
+	waited           bool          // in line, before the last attempt
+	owed             int           // attempts, whatever the policy's count
+	extended         bool          // it has had an attempt that it was owed
+	spent            bool          // its last failure used up the policy's count
 }
 
 // Open returns a Pass for a call to a host. Hosts that are given the same key count as
@@ -57,7 +60,7 @@ func (c *Controller) Open(host string, key table.Key, budgeted bool) Pass {
 
 // Troubled reports whether the host has failed in the last half minute.
 func (p *Pass) Troubled(now clock.Time) bool {
-	return p.host != nil && now.Sub(clock.Time(p.host.failedAt.Load())) < 30*time.Second
+	return p.host != nil && now.Sub(clock.Time(p.host.failedAt.Load())) < troubledFor
 }
 
 // TryAdmit reports whether an attempt may start at once. If not, the call must Wait.
@@ -79,10 +82,20 @@ func (p *Pass) TryAdmit(now clock.Time) bool {
 	if p.needsToken() && !p.takeToken(now) {
 		return false
 	}
-	p.flight = h.flights.add(now)
+	p.launch(now)
 	return true
 }
 
+// launch tells the host that an attempt starts. It needs the host's lock.
+func (p *Pass) launch(now clock.Time) {
+	h := p.host
+	p.flight = h.flights.add(now)
+	if !p.failing {
+		p.follows, h.gaveUp = h.gaveUp, noGiveUp
+	}
+}
+
+// needsToken reports whether the next attempt is a retry that the budget decides.
 func (p *Pass) needsToken() bool {
 	return p.failing && p.budgeted && p.last != Inconclusive && (p.last != Limited || !p.gate.isSet())
 }
@@ -121,10 +134,11 @@ func (p *Pass) Wait(terms Terms, interrupt clock.Interrupt) (Answer, time.Durati
 	h, now := p.host, clock.Now()
 	h.mu.Lock()
 	defer h.unlock(now)
-	p.flight = h.flights.add(now)
+	p.launch(now)
 	return Admitted, 0
 }
 
+// awaitToken waits in line, and reports whether the retry may go.
 func (p *Pass) awaitToken(terms Terms, interrupt clock.Interrupt) bool {
 	h, q, now := p.host, p.queue(), clock.Now()
 	h.mu.Lock()
@@ -145,7 +159,7 @@ func (p *Pass) awaitToken(terms Terms, interrupt clock.Interrupt) bool {
 	for !w.left() {
 		end := terms.Began.Add(p.inAttempts).Add(terms.Schedule)
 		if !crowded {
-			end = max(end, p.horizon(terms).Add(p.inAttempts))
+			end = max(end, p.horizon(terms, now).Add(p.inAttempts))
 		}
 		w.until = min(end, limit)
 		if now >= w.until {
@@ -178,18 +192,19 @@ func (p *Pass) goesAnyway(now clock.Time) bool {
 }
 
 // horizon is when the call stops waiting for its host. It needs the host's lock.
-func (p *Pass) horizon(terms Terms) clock.Time {
+func (p *Pass) horizon(terms Terms, now clock.Time) clock.Time {
+	h, usual := p.host, p.first.Add(patience)
 	switch {
 	case terms.UntilCutoff:
 		return terms.Cutoff
 	case p.last == Limited:
 		return p.first.Add(limitedPatience)
-	case terms.InHandler && p.host.failingSince != 0:
-		return min(p.first.Add(patience), p.host.failingSince.Add(handlerPatience))
-	case p.host.recovered > p.first && !p.host.down && !p.host.rationed(clock.Now()):
-		return max(p.first.Add(patience), min(p.first.Add(patience), p.host.recovered).Add(afterRecovery).Add(p.inAttempts))
+	case terms.InHandler && h.failingSince != 0:
+		return min(usual, h.failingSince.Add(handlerPatience))
+	case h.recovered > p.first && !h.down && !h.rationed(now):
+		return max(usual, min(usual, h.recovered).Add(afterRecovery).Add(p.inAttempts))
 	}
-	return p.first.Add(patience)
+	return usual
 }
 
 // Extension returns the time until which the call may make an attempt beyond its
@@ -207,7 +222,7 @@ func (p *Pass) Extension(terms Terms) clock.Time {
 	}
 	p.host.mu.Lock()
 	defer p.host.mu.Unlock()
-	return p.horizon(terms)
+	return p.horizon(terms, clock.Now())
 }
 
 // Report records how the attempt that was admitted last has ended.
@@ -252,7 +267,7 @@ func (p *Pass) Report(o Outcome) News {
 		h.failed(o.Kind, o.Start, now)
 	}
 	if first && (o.Kind == Succeeded || o.Kind == Unavailable || o.Kind == TimedOut) {
-		h.firstAttempt(o.Start, now, failed)
+		h.firstAttempt(p.follows, now, failed)
 	}
 	if failed {
 		h.failedAt.Store(int64(now))
@@ -265,10 +280,11 @@ func (p *Pass) Report(o Outcome) News {
 func (p *Pass) reckon(o Outcome, now clock.Time) {
 	h := p.host
 	allFail := h.successSent <= p.firstSent && h.failingSince != 0 && (h.down || o.Last)
+	hostsFault := p.waited || allFail || h.echoes >= echoesFullAt
 	switch {
 	case o.Kind == Limited, o.Kind == Pending:
 		p.owed = 1
-	case o.Kind != Erred && now >= h.noMoreFor && (p.waited || allFail || h.pressure >= fullAt):
+	case o.Kind != Erred && (hostsFault && now >= h.inVainUntil || h.pressure >= fullAt):
 		p.owed = moreAttempts
 	default:
 		p.owed--
@@ -319,7 +335,10 @@ func (p *Pass) Close() {
 		h.failing--
 	}
 	if p.spent && (p.last == Unavailable || p.last == TimedOut) {
-		h.gaveUpAt, h.inVain = now, h.inVain || p.extended && p.owed > 0
+		h.gaveUp = max(h.gaveUp, atCount)
+		if p.extended && p.owed > 0 {
+			h.gaveUp = inVain
+		}
 	}
 	p.failing, p.flight = false, 0
 }

@@ -19,8 +19,9 @@ type News struct {
 
 // told is what was last said of a host.
 type told struct {
-	down        bool
-	since, next clock.Time
+	down  bool
+	since clock.Time // the start of that outage
+	next  clock.Time // the earliest that another may be told of
 }
 
 // news returns what is still to be told, after an outcome of the given kind.
@@ -40,7 +41,7 @@ func (h *host) news(kind Kind, now clock.Time) News {
 type Status struct {
 	Host   string
 	Down   bool
-	Queued int
+	Queued int // calls that wait for a token or for Pace
 }
 
 // Troubles yields the hosts that are failing or have calls waiting.
