@@ -54,7 +54,7 @@ func reportPath(x *exchange, r *result) {
 	case r.sent != nil:
 		x.paths.Report(r.trip, outcome)
 	case outcome == paths.Silent: // a body that is to be resumed has stalled
-		x.paths.Report(x.paths.Usual(hostOf(x, r), r.start), outcome)
+		x.paths.ReportStall(hostOf(x, r))
 	}
 }
 

@@ -120,7 +120,7 @@ func (h *host) current(t Trip) bool {
 		return false
 	}
 	if t.trace == nil {
-		return h.era == 0
+		return h.era == 0 || t.stalled
 	}
 	return t.trace.plan.era == h.era
 }
@@ -153,13 +153,16 @@ func (h *host) succeed(t Trip, now clock.Time) {
 func (h *host) fail(t Trip, o Outcome, now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !h.troubled(now) {
-		h.episode = episode{addresses: addresses{blameLast: t.trace == nil}}
+	first := !h.troubled(now)
+	if first {
+		h.episode = episode{}
 	}
 	h.until.Store(int64(now.Add(memory)))
 	if t.trace != nil {
 		t.trace.overdue = o == Overdue
 		h.addresses.blame(t.trace.address, now)
+	} else if first || t.stalled {
+		h.addresses.blameLast = true
 	}
 	switch {
 	case h.onSpare(t):

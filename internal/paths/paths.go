@@ -77,6 +77,8 @@ type Trip struct {
 	start clock.Time
 	pool  *pool  // nil for the base
 	trace *trace // nil while the host is well
+
+	stalled bool // it stands for a response body
 }
 
 // Via returns what the attempt is to be sent through.
@@ -115,12 +117,7 @@ func (r *Router) Begin(req *http.Request, a Attempt) Trip {
 	return trip
 }
 
-// Usual returns the path that a request to host takes while that is well.
-func (r *Router) Usual(host string, now clock.Time) Trip {
-	trip, _ := r.usual(host, now)
-	return trip
-}
-
+// usual returns the path that a request takes while its host, which may be nil, is well.
 func (r *Router) usual(name string, now clock.Time) (Trip, *host) {
 	trip, h := Trip{host: name, start: now}, r.find(name)
 	if h != nil {
@@ -164,6 +161,14 @@ func (r *Router) Report(t Trip, o Outcome) {
 		r.hosts.Obtain(table.KeyOf(t.host), now, nil).fail(t, o, now)
 	}
 	r.pools.sweep()
+}
+
+// ReportStall says that a response body from a host has timed out. Its attempt was
+// reported long ago, so the path that the host uses now is blamed.
+func (r *Router) ReportStall(host string) {
+	trip, _ := r.usual(host, clock.Now())
+	trip.stalled = true
+	r.Report(trip, Silent)
 }
 
 // CloseIdleConnections closes those of the pools that the Router has made.
