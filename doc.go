@@ -9,7 +9,7 @@
 // # What is retried
 //
 // Any request is retried if it was never sent (the dial, DNS or the TLS handshake
-// failed, or HTTP/2 refused the stream) or if the server refused it: 425, 529,
+// failed, or HTTP/2 refused the stream) or if the server refused it: 421, 425, 529,
 // a limiter's 429, a 503 with Retry-After, or a 403 with Retry-After or an exhausted
 // rate limit.
 //
@@ -17,9 +17,9 @@
 // 500, 502, 504, 520 to 524, any other 429 or 503, a timeout or a broken connection.
 // So a POST is not, unless it has an Idempotency-Key; see [Idempotent] and [IdempotencyKey].
 //
-// Everything else goes to the caller: other statuses, certificate errors, unknown
-// hosts, unknown errors and cancellation. [RetryOnStatus], [StopOnStatus],
-// [RetryOnError] and [Classify] add rules.
+// Everything else goes to the caller: other statuses, certificate errors, a name that
+// has never resolved, the errors of your own middleware, and cancellation.
+// [RetryOnStatus], [StopOnStatus], [RetryOnError] and [Classify] add rules.
 //
 // # Waiting
 //
@@ -28,9 +28,15 @@
 // can ask for a longer wait with Retry-After or a rate-limit header. A wait that
 // would pass the context's deadline is not begun.
 //
-// When a host is failing, retries queue until it recovers, for up to 10 s, so that
-// an outage is neither lost nor multiplied; see [Budget]. [Pace] makes requests
-// share a rate limit, and [Hedge] races a slow attempt.
+// While its host is down a request keeps trying, for 15 s, and against a rate limit for
+// 60 s. A lone request probes the host, and many queue until it recovers, so an outage
+// is neither lost nor multiplied; see [Budget]. [AdjustWait] has the last word on a
+// wait, [Pace] makes requests share a rate limit, and [Hedge] races a slow attempt.
+//
+// # Replicas
+//
+// A retry leaves a connection that keeps failing and, with the pool of NewClient or
+// with [DialContext], its address. [Failover] moves it to another origin.
 //
 // # Policy
 //
@@ -41,18 +47,18 @@
 //
 // # Bodies
 //
-// A request body is sent again through its GetBody, from the same offset if it is
-// a file, and otherwise from a recording made while it was sent; see [BufferLimit]
+// A request body is sent again from where it began if it is in memory, a file or
+// [Seekable], and otherwise from a recording made while it was sent; see [BufferLimit]
 // and [SpillToDisk]. Nothing is read ahead, and an attempt that could not carry the
 // same bytes is not made.
 //
-// A download that breaks continues where it stopped; see [Resume], [StallTimeout]
-// and [BufferResponse].
+// A download that breaks continues where it stopped; see [Resume], [StallTimeout],
+// [BufferResponse] and [AwaitFirstByte].
 //
 // # Results
 //
 // When retries run out on a status, the caller gets the last response, whole, and
 // no error. When they run out on an error, it comes in an [*Error]. [Attempts] says
-// how many a response took. Giving up is logged; see [Logger], [OnRetry] and
-// [OnGiveUp].
+// how many a response took. Giving up is logged; see [Logger]. [OnAttempt], [OnRetry],
+// [OnGiveUp] and [Transport.Stats] show the rest.
 package httpretry

@@ -36,18 +36,30 @@ func show(resp *http.Response, err error) {
 func Example() {
 	server := flaky("hello", 503, 502, 200)
 	defer server.Close()
-	url := server.URL
+	url, ctx := server.URL, context.Background()
+	sdk := struct{ HTTPClient *http.Client }{http.DefaultClient}
+	var transport http.RoundTripper = new(http.Transport)
 
-	client := httpretry.NewClient(
-		httpretry.AttemptTimeout(10 * time.Second), // or a hang is never retried
-	)
+	// A client. The timeout is what lets it retry a server that hangs.
+	client := httpretry.NewClient(httpretry.AttemptTimeout(10 * time.Second))
 	resp, err := client.Get(url)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer resp.Body.Close()
-	fmt.Println(resp.Status, "on attempt", httpretry.Attempts(resp))
-	// Output: 200 OK on attempt 3
+
+	// Under an SDK: wrap the client or the transport that it already has.
+	sdk.HTTPClient = httpretry.WrapClient(sdk.HTTPClient)
+	transport = httpretry.NewTransport(transport)
+
+	// A policy for one request. It reaches through any SDK that passes ctx on.
+	ctx = httpretry.WithPolicy(ctx, httpretry.Idempotent(true), httpretry.MaxAttempts(6))
+
+	show(resp, err)
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
+	show(sdk.HTTPClient.Do(req))
+	sdk.HTTPClient.Transport = transport
+	show(sdk.HTTPClient.Do(req))
+	// Output:
+	// 200 OK on attempt 3
+	// 200 OK on attempt 1
+	// 200 OK on attempt 1
 }
 
 func ExampleNewClient() {
@@ -98,6 +110,41 @@ func ExampleClassify() {
 	}))
 	show(client.Get(server.URL))
 	// Output: 429 Too Many Requests on attempt 1
+}
+
+func ExampleFailover() {
+	east, west := flaky("", 503), flaky("", 200)
+	defer east.Close()
+	defer west.Close()
+
+	client := httpretry.NewClient(httpretry.Failover(east.URL, west.URL))
+	show(client.Get(east.URL + "/items"))
+	// Output: 200 OK on attempt 2
+}
+
+func ExampleAdjustWait() {
+	var calls atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if calls.Add(1) == 1 {
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
+	defer server.Close()
+
+	client := httpretry.NewClient(httpretry.AdjustWait(func(e httpretry.Event) time.Duration {
+		return min(e.Wait, 200*time.Millisecond)
+	}))
+	show(client.Get(server.URL))
+	// Output: 200 OK on attempt 2
+}
+
+func ExampleValidate() {
+	policy := httpretry.Options(httpretry.Background(), httpretry.MaxAttempts(0))
+	if err := httpretry.Validate(policy); err != nil {
+		fmt.Println(err)
+	}
+	// Output: httpretry: MaxAttempts(0): must be at least 1
 }
 
 func ExampleExponential() {
