@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/batch"
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/digest"
 	"github.com/httpretry/httpretry/internal/relay"
@@ -333,6 +334,8 @@ func (r *streamReader) Read(p []byte) (int, error) {
 		}
 	}
 }
+
+func (r *streamReader) WriteTo(w io.Writer) (int64, error) { return batch.Copy(w, r) }
 
 // The methods below, Close aside, need the owner's lock.
 

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/batch"
 	"github.com/httpretry/httpretry/internal/clock"
 )
 
@@ -76,7 +77,7 @@ type progress struct {
 //
 // HTTP/2 asks for up to 512 KiB at once, and then for nothing until it has sent them
 // all, which on a slow link would pass for a stuck upload. So a Read gives only a
-// small share of what has lately gone out.
+// quarter of what has lately gone out.
 func (p *progress) read(n int) (next int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -85,7 +86,7 @@ func (p *progress) read(n int) (next int64) {
 		p.since, p.lately = p.last, 0
 	}
 	p.lately += int64(n)
-	return max(minRead, p.lately/16)
+	return max(minRead, p.lately/4)
 }
 
 // followSendfile counts any move of the file's offset since the last look as progress.
@@ -135,6 +136,8 @@ func (m *meter) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+func (m *meter) WriteTo(w io.Writer) (int64, error) { return batch.Copy(w, m) }
 
 // fileMeter has the method that package net calls just before sendfile.
 type fileMeter struct{ *meter }
