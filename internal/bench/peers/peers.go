@@ -34,7 +34,8 @@ type Job struct {
 	Options []httpretry.Option
 }
 
-// Library builds a transport for a job, or returns nil if it cannot do it.
+// Library builds a transport for a job, or returns nil if it cannot do it. With a nil
+// base it has the connection pool that the library has by default.
 type Library struct {
 	Name string
 	New  func(base http.RoundTripper, job Job) http.RoundTripper
@@ -77,8 +78,10 @@ func retryable(base http.RoundTripper, job Job) http.RoundTripper {
 		return nil
 	}
 	c := retryablehttp.NewClient()
-	c.HTTPClient = &http.Client{Transport: base, Timeout: job.AttemptTimeout}
-	c.Logger = nil
+	if base != nil {
+		c.HTTPClient.Transport = base
+	}
+	c.HTTPClient.Timeout, c.Logger = job.AttemptTimeout, nil
 	if job.Logger != nil {
 		c.Logger = job.Logger
 	}
@@ -106,7 +109,7 @@ func failsafeGo(base http.RoundTripper, job Job) http.RoundTripper {
 	if job.AttemptTimeout > 0 {
 		policies = append(policies, timeout.New[*http.Response](job.AttemptTimeout))
 	}
-	return failsafehttp.NewRoundTripper(base, policies...)
+	return failsafehttp.NewRoundTripper(orDefault(base), policies...)
 }
 
 // re gives rehttp, which has no defaults, our attempts and range of delays.
@@ -128,7 +131,15 @@ func re(base http.RoundTripper, job Job) http.RoundTripper {
 			return true
 		})
 	}
-	t := rehttp.NewTransport(base, retry, delay)
+	t := rehttp.NewTransport(orDefault(base), retry, delay)
 	t.PerAttemptTimeout = job.AttemptTimeout
 	return t
+}
+
+// orDefault copies http.DefaultTransport, so that libraries do not share connections.
+func orDefault(base http.RoundTripper) http.RoundTripper {
+	if base == nil {
+		return http.DefaultTransport.(*http.Transport).Clone()
+	}
+	return base
 }
