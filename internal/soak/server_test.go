@@ -2,12 +2,16 @@ package soak
 
 import (
 	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"log"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,11 +22,24 @@ import (
 	"github.com/httpretry/httpretry/internal/testkit"
 )
 
-// world is what the client and the server agree on, and the server's ledger.
+// world is what the client and the server agree on, and their ledger.
 type world struct {
-	t       *testing.T
-	noise   []byte
-	applied []atomic.Int32 // per request
+	t      *testing.T
+	noise  []byte
+	ledger []entry // by request
+	tls    *tls.Config
+}
+
+// entry is what each end saw of one request.
+type entry struct {
+	arrived, applied   atomic.Int32 // at the server
+	attempts, answered atomic.Int32 // by OnAttempt, in the Transport nearest the wire
+	post               atomic.Bool
+}
+
+func idOf(r *http.Request) int {
+	id, _ := strconv.Atoi(r.URL.Query().Get("id"))
+	return id
 }
 
 // content is the body of a request, or a version of the resource that it asks for.
@@ -52,8 +69,8 @@ func (w *world) matches(r io.Reader, want []byte) (whole bool) {
 }
 
 func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	id, _ := strconv.Atoi(r.URL.Query().Get("id"))
-	fault := rand.IntN(1000)
+	id, fault := idOf(r), rand.IntN(1000)
+	w.ledger[id].arrived.Add(1)
 	assert.LessOrEqual(w.t, len(r.Header["Stamp"]), 1, "a retry inherited what middleware did to the attempt before")
 	switch {
 	case fault < 15:
@@ -70,7 +87,7 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		if !w.matches(r.Body, w.content(id, 0)) {
 			panic(http.ErrAbortHandler)
 		}
-		if w.applied[id].Add(1) > 1 && r.Method == http.MethodPost {
+		if w.ledger[id].applied.Add(1) > 1 && r.Method == http.MethodPost {
 			w.t.Error("a POST was applied twice")
 		}
 	}
@@ -93,7 +110,7 @@ func (w *world) serveResource(rw http.ResponseWriter, r *http.Request, id, fault
 		version = 1
 	}
 	content := w.content(id, version)
-	if routeOf(id) != direct { // for the client's middleware to strip
+	if route := routeOf(id); route == layered || route == stacked { // for the client's middleware to strip
 		content = append([]byte(testkit.BOM), content...)
 	}
 	r.Header.Del("If-Range") // as some real servers do
@@ -114,17 +131,51 @@ func (w *world) serveResource(rw http.ResponseWriter, r *http.Request, id, fault
 	serve(rw, r)
 }
 
-// listen serves HTTP/1.1 and HTTP/2 on addr until the server is closed.
-func (w *world) listen(addr string) (*http.Server, string) {
-	var l net.Listener
-	require.Eventually(w.t, func() bool { // a client may hold the port for a moment
-		var err error
-		l, err = net.Listen("tcp", addr)
-		return err == nil
-	}, time.Minute, 5*time.Millisecond)
-	s := &http.Server{Handler: w, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute}
-	s.Protocols.SetHTTP1(true)
-	s.Protocols.SetUnencryptedHTTP2(true)
-	go func() { _ = s.Serve(l) }()
-	return s, l.Addr().String()
+// server speaks HTTP/1.1 and HTTP/2, and keeps its address when it restarts.
+type server struct {
+	*world
+	scheme, addr string
+	running      *http.Server
 }
+
+func (w *world) serve(scheme string) *server {
+	s := &server{world: w, scheme: scheme, addr: "127.0.0.1:0"}
+	s.addr = s.start()
+	return s
+}
+
+func (s *server) origin() string { return s.scheme + "://" + s.addr }
+
+func (s *server) start() (addr string) {
+	l, err := net.Listen("tcp", s.addr)
+	for began := time.Now(); err != nil && time.Since(began) < 2*time.Minute; { // a client may have taken the port
+		time.Sleep(5 * time.Millisecond)
+		l, err = net.Listen("tcp", s.addr)
+	}
+	require.NoError(s.t, err)
+	if s.scheme == "https" {
+		l = tls.NewListener(l, s.tls)
+	}
+	running := &http.Server{Handler: s.world, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute}
+	running.Protocols.SetHTTP1(true)
+	running.Protocols.SetHTTP2(true)
+	running.Protocols.SetUnencryptedHTTP2(true)
+	go func() { _ = running.Serve(l) }()
+	s.running = running
+	return l.Addr().String()
+}
+
+func (s *server) stop() { _ = s.running.Close() }
+
+// trustedTLS makes httptest's certificate the process's only root, by the go:debug
+// line in soak_test.go, so that our own pool trusts it.
+var trustedTLS = sync.OnceValue(func() *tls.Config {
+	s := httptest.NewUnstartedServer(nil)
+	s.EnableHTTP2 = true
+	s.StartTLS()
+	defer s.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(s.Certificate())
+	x509.SetFallbackRoots(roots)
+	return s.TLS
+})

@@ -1,5 +1,7 @@
-// Package soak sends mixed requests through a loopback server that fails at
+// Package soak sends mixed requests through loopback servers that fail at
 // random, with every feature on, and checks that nothing is wrong or left over.
+//
+//go:debug x509usefallbackroots=1
 package soak
 
 import (
@@ -36,7 +38,7 @@ var (
 )
 
 const (
-	restartEvery = 2000 // requests
+	restartEvery = 1000 // requests, for the two members in turn
 	silence      = 300 * time.Millisecond
 )
 
@@ -45,6 +47,7 @@ const (
 	direct  = iota
 	layered // with middleware above and below
 	stacked // and through a second Transport
+	ownPool // which speaks HTTP/2 only with TLS
 	routes
 )
 
@@ -53,45 +56,81 @@ func routeOf(id int) int { return id / 2 % routes }
 // client is the sending side.
 type client struct {
 	*world
-	addr, dir  string
-	bases      [2]*http.Transport
-	transports [2][routes]http.RoundTripper // by protocol and route
+	dir           string
+	plain, secure [2]*server // the members of a Failover group
+	failover      httpretry.Option
+	transports    [2][routes]http.RoundTripper // by protocol and route
+	retrying      []*httpretry.Transport       // all that they are made of
 
-	succeeded, retries, resumes, unclosed atomic.Int64
+	succeeded, unclosed atomic.Int64
+	events              events
+	restarting          time.Duration
 }
 
-func (c *client) options() []httpretry.Option {
+func (c *client) options() httpretry.Option {
 	// A larger run needs longer, or the machine's own load would pass for a stall.
 	patience := silence * time.Duration(max(1, *workers**size>>21))
-	return []httpretry.Option{
-		httpretry.Delay(httpretry.Exponential(time.Millisecond, time.Second).Jitter(1)),
+	return httpretry.Options(
+		httpretry.AdjustWait(func(e httpretry.Event) time.Duration { return e.Wait / 200 }),
 		httpretry.AttemptTimeout(patience), httpretry.StallTimeout(patience), httpretry.HedgeQuantile(0.95),
-		httpretry.BufferLimit(int64(*size / 2)), httpretry.SpillToDisk(c.dir, int64(*size*7/8)), httpretry.BufferResponse(int64(*size / 8)),
+		httpretry.BufferLimit(int64(*size/2)), httpretry.SpillToDisk(c.dir, int64(*size*7/8)), httpretry.BufferResponse(int64(*size/8)),
 		httpretry.Pace(func(r *http.Request) string { return r.Header.Get("Tenant") }),
 		httpretry.Logger(slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug}))),
 		httpretry.Classify(func(e httpretry.Event) (httpretry.Verdict, time.Duration) {
 			e.Peek(rand.IntN(20) - 15)
 			return httpretry.Abstain, 0
 		}),
-		httpretry.OnRetry(func(e httpretry.Event) {
-			if c.retries.Add(1); e.Resuming {
-				c.resumes.Add(1)
-			}
-		}),
+		c.events.hooks(),
+	)
+}
+
+// somePolicy turns on the features that would hide others if every request had them.
+func (c *client) somePolicy(ctx context.Context) context.Context {
+	if rand.IntN(2) == 0 {
+		ctx = httpretry.WithPolicy(ctx, c.failover)
 	}
+	if rand.IntN(2) == 0 { // this makes the count of attempts exact
+		ctx = httpretry.WithPolicy(ctx, httpretry.Delay(httpretry.Exponential(time.Millisecond, time.Second).Jitter(1)))
+	}
+	if rand.IntN(4) == 0 {
+		ctx = httpretry.WithPolicy(ctx, httpretry.AwaitFirstByte(true))
+	}
+	return ctx
 }
 
 func (c *client) connect() {
-	retrying := func(base http.RoundTripper) http.RoundTripper { return httpretry.NewTransport(base, c.options()...) }
-	for i := range c.bases {
-		base := &http.Transport{MaxIdleConnsPerHost: *workers, Protocols: new(http.Protocols)}
+	for i := range 2 {
+		c.plain[i], c.secure[i] = c.serve("http"), c.serve("https")
+	}
+	c.failover = httpretry.Options(
+		httpretry.Failover(c.plain[0].origin(), c.plain[1].origin()),
+		httpretry.Failover(c.secure[0].origin(), c.secure[1].origin()))
+	outer := func(base http.RoundTripper, opts ...httpretry.Option) http.RoundTripper {
+		t := httpretry.NewTransport(base, c.options(), httpretry.Options(opts...))
+		c.retrying = append(c.retrying, t)
+		return t
+	}
+	retrying := func(base http.RoundTripper) http.RoundTripper { return outer(base, httpretry.OnAttempt(c.enter)) }
+	for i := range c.transports {
+		base := &http.Transport{MaxIdleConnsPerHost: *workers, Protocols: new(http.Protocols), DialContext: httpretry.DialContext(nil)}
 		base.Protocols.SetHTTP1(i == 0)
 		base.Protocols.SetUnencryptedHTTP2(i == 1)
-		c.bases[i], c.transports[i] = base, [routes]http.RoundTripper{
+		c.transports[i] = [routes]http.RoundTripper{
 			direct:  retrying(base),
 			layered: testkit.HideBody(retrying(testkit.Stamp(testkit.StripBOM(testkit.Gunzip(base))))),
-			stacked: retrying(testkit.StripBOM(testkit.Clone(retrying(testkit.Stamp(base))))),
+			stacked: outer(testkit.StripBOM(testkit.Clone(retrying(testkit.Stamp(base))))),
+			ownPool: retrying(nil),
 		}
+	}
+}
+
+// enter puts an attempt in the ledger.
+func (c *client) enter(e httpretry.Event) {
+	entry := &c.ledger[idOf(e.Request)]
+	entry.attempts.Add(1)
+	entry.post.Store(e.Request.Method == http.MethodPost)
+	if e.Response != nil {
+		entry.answered.Add(1)
 	}
 }
 
@@ -111,16 +150,30 @@ func (c *client) stream(r io.Reader) io.ReadCloser {
 	return stream{r, c}
 }
 
+// seeker is a stream that can seek.
+type seeker struct {
+	io.ReadCloser
+	io.Seeker
+}
+
 func (c *client) request(ctx context.Context, id int) (*http.Request, error) {
-	url := "http://" + c.addr + "/?id=" + strconv.Itoa(id)
+	members := c.plain
+	if routeOf(id) == ownPool && id%2 == 1 {
+		members = c.secure
+	}
+	url := members[rand.IntN(2)].origin() + "/?id=" + strconv.Itoa(id)
 	method := []string{http.MethodGet, http.MethodGet, http.MethodPut, http.MethodPost}[rand.IntN(4)]
 	content := c.content(id, 0)
 	reader := bytes.NewReader(content)
 	switch kind := rand.IntN(20); {
 	case method == http.MethodGet:
 		return http.NewRequestWithContext(ctx, method, url, nil)
-	case kind < 8:
+	case kind < 6:
 		return http.NewRequestWithContext(ctx, method, url, reader)
+	case kind < 8:
+		return http.NewRequestWithContext(ctx, method, url, io.NewSectionReader(reader, 0, reader.Size()))
+	case kind < 10:
+		return http.NewRequestWithContext(ctx, method, url, httpretry.Seekable(seeker{c.stream(reader), reader}))
 	case kind < 16:
 		return http.NewRequestWithContext(ctx, method, url, c.stream(reader))
 	case kind < 19: // copies that share a cursor
@@ -152,7 +205,7 @@ func (c *client) send(id int) {
 	ctx, cancel := context.WithCancel(c.t.Context())
 	defer cancel()
 	defer time.AfterFunc(timeout, cancel).Stop()
-	req, err := c.request(ctx, id)
+	req, err := c.request(c.somePolicy(ctx), id)
 	if !assert.NoError(c.t, err) {
 		return
 	}
@@ -166,7 +219,7 @@ func (c *client) send(id int) {
 		return
 	}
 	if req.Method != http.MethodGet {
-		assert.Positive(c.t, c.applied[id].Load(), "a write succeeded without being applied")
+		assert.Positive(c.t, c.ledger[id].applied.Load(), "a write succeeded without being applied")
 		c.succeeded.Add(1)
 		return
 	}
@@ -182,8 +235,6 @@ func (c *client) send(id int) {
 
 // run returns the highest live heap that it saw.
 func (c *client) run() (peak uint64) {
-	server, addr := c.listen("127.0.0.1:0")
-	c.addr = addr
 	c.connect()
 	ids := make(chan int)
 	var senders sync.WaitGroup
@@ -195,20 +246,62 @@ func (c *client) run() (peak uint64) {
 		})
 	}
 	for id := 0; id < *requests && !c.t.Failed(); id++ {
-		if ids <- id; id%restartEvery == restartEvery-1 {
+		ids <- id
+		if id%restartEvery == restartEvery-1 {
 			peak = max(peak, liveHeap())
-			_ = server.Close()
-			server, _ = c.listen(addr)
+			c.restart(id / restartEvery % 2)
 		}
 	}
 	close(ids)
 	senders.Wait()
-	_ = server.Close()
-	for _, base := range c.bases {
-		base.CloseIdleConnections()
+	for i := range 2 {
+		c.plain[i].stop()
+		c.secure[i].stop()
 	}
-	clear(c.transports[:])
 	return peak
+}
+
+func (c *client) restart(member int) {
+	began := time.Now()
+	for _, s := range []*server{c.plain[member], c.secure[member]} {
+		s.stop()
+		s.start()
+	}
+	c.restarting += time.Since(began)
+}
+
+// disconnect lets go of the transports.
+func (c *client) disconnect() {
+	for _, t := range c.retrying {
+		t.CloseIdleConnections()
+	}
+	c.retrying, c.transports = nil, [2][routes]http.RoundTripper{}
+}
+
+// audit compares what the hooks, Stats and the servers have counted.
+func (c *client) audit() {
+	for id := range c.ledger {
+		e := &c.ledger[id]
+		arrived := e.arrived.Load()
+		require.LessOrEqual(c.t, e.answered.Load(), arrived, "OnAttempt saw an answer that no server gave")
+		if e.post.Load() { // net/http repeats some other requests by itself
+			require.LessOrEqual(c.t, arrived, e.attempts.Load(), "a server saw an attempt that OnAttempt did not")
+		}
+	}
+	assert.EventuallyWithT(c.t, func(t *assert.CollectT) { // a hedge may outlast its call
+		var sum httpretry.Stats
+		for _, transport := range c.retrying {
+			s := transport.Stats()
+			sum.Retries += s.Retries
+			sum.Hedges += s.Hedges
+			sum.Resumes += s.Resumes
+			sum.GiveUps += s.GiveUps
+			for _, host := range s.Hosts {
+				assert.Zero(t, host.Queued, "requests still queued")
+			}
+		}
+		assert.Equal(t, c.events.stats(), sum, "the hooks against Stats")
+	}, 10*time.Second, 20*time.Millisecond)
 }
 
 func liveHeap() uint64 {
@@ -230,21 +323,25 @@ func descriptors() int {
 }
 
 func TestSoak(t *testing.T) {
-	c := &client{world: &world{t: t, noise: make([]byte, 2**size), applied: make([]atomic.Int32, *requests)}, dir: t.TempDir()}
+	c := &client{world: &world{t: t, noise: make([]byte, 2**size), ledger: make([]entry, *requests), tls: trustedTLS()}, dir: t.TempDir()}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(c.noise)
-	warm, _ := c.listen("127.0.0.1:0") // the runtime's poller keeps descriptors of its own
+	warm := c.serve("http") // the runtime's poller keeps descriptors of its own
 	goroutines, open, heap := runtime.NumGoroutine(), descriptors(), settledHeap()
-	defer func() { _ = warm.Close() }()
+	defer warm.stop()
 
 	began := time.Now()
 	peak := c.run()
-	t.Logf("%d requests in %v: %d succeeded, %d retries (%d of them resumes), peak live heap %.1f MiB",
-		*requests, time.Since(began).Round(time.Millisecond), c.succeeded.Load(), c.retries.Load(), c.resumes.Load(), float64(peak)/(1<<20))
+	stats := c.events.stats()
+	t.Logf("%d requests in %v: %d succeeded, %d retries, %d hedges, %d resumes, peak live heap %.1f MiB",
+		*requests, time.Since(began).Round(time.Millisecond), c.succeeded.Load(), stats.Retries, stats.Hedges, stats.Resumes, float64(peak)/(1<<20))
+	t.Logf("restarts took %v, and the calls %s", c.restarting.Round(time.Millisecond), c.events.times())
 	if t.Failed() {
 		return
 	}
+	c.audit()
+	c.disconnect()
 	assert.Greater(t, c.succeeded.Load(), int64(*requests*8/10))
-	assert.Positive(t, c.resumes.Load())
+	assert.Positive(t, stats.Resumes)
 	assert.Less(t, peak-min(peak, heap), uint64(32<<20+*workers*(4**size+256<<10)), "heap grows no faster than the work in flight")
 
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
@@ -255,6 +352,9 @@ func TestSoak(t *testing.T) {
 	files, err := os.ReadDir(c.dir)
 	require.NoError(t, err)
 	assert.Empty(t, files)
-	// The runtime keeps the records of the goroutines that it has had.
-	assert.Less(t, settledHeap(), heap+1<<20+uint64(*workers)<<13, "heap")
+	// net/http holds a closed HTTP/2 connection until its next ping is due, and the
+	// runtime keeps the records of the goroutines that it has had.
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.Less(t, settledHeap(), heap+1<<20+uint64(*workers)<<13, "heap")
+	}, time.Minute, 200*time.Millisecond)
 }
