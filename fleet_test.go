@@ -53,7 +53,7 @@ type link struct {
 
 type linkKey struct{}
 
-func newFleet(t *testing.T, top topology, p protocol) *fleet {
+func newFleet(t testing.TB, top topology, p protocol) *fleet {
 	t.Helper()
 	ips := []string{"127.0.0.1"}
 	if top == threeAddresses {
@@ -76,7 +76,7 @@ func newFleet(t *testing.T, top topology, p protocol) *fleet {
 }
 
 // listenOnAll finds a port that is free at each of the addresses.
-func listenOnAll(t *testing.T, ips []string) (listeners []net.Listener, port string) {
+func listenOnAll(t testing.TB, ips []string) (listeners []net.Listener, port string) {
 	t.Helper()
 	for range 10 {
 		listeners, port = nil, "0"
@@ -94,7 +94,7 @@ func listenOnAll(t *testing.T, ips []string) (listeners []net.Listener, port str
 	return nil, ""
 }
 
-func (f *fleet) start(t *testing.T, l net.Listener) {
+func (f *fleet) start(t testing.TB, l net.Listener) {
 	s := &httptest.Server{Listener: l, EnableHTTP2: f.proto == http2, Config: &http.Server{
 		ErrorLog: log.New(io.Discard, "", 0),
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -40,6 +42,9 @@ func eachPath(t *testing.T, f func(t *testing.T, p protocol, kind baseKind)) {
 	for _, p := range []protocol{http1TLS, http2} {
 		for _, kind := range baseKinds {
 			wg.Go(func() { t.Run(fmt.Sprint(p, "/", kind), func(t *testing.T) { f(t, p, kind) }) })
+			if *fleetLoad > 0 { // a busy machine answers late, which makes net/http dial
+				wg.Wait()
+			}
 		}
 	}
 	wg.Wait()
@@ -180,6 +185,18 @@ func TestAPoolOfDeadConnectionsIsLeft(t *testing.T) {
 	}
 }
 
+func TestRetriesThatTimeOutTogetherAllLeaveOurPool(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		f := newFleet(t, balancer, p)
+		rt := f.transport(t, ourPool, httpretry.AttemptTimeout(sec))
+		dead := f.warm(t, rt, 20)
+		f.serveWhere(func(l link) bool { return l.number <= dead }, with(stall))
+		for _, got := range burst(4, 0, func(int) outcome { return f.get(t, rt) }) {
+			assert.Equal(t, outcome{200, 2, "OK", nil}, got)
+		}
+	})
+}
+
 func TestWhatCostsNoDial(t *testing.T) {
 	for name, failures := range map[string][]int{"one 503": {503}, "many 429s": slices.Repeat([]int{429}, 40)} {
 		t.Run(name, func(t *testing.T) {
@@ -207,10 +224,10 @@ func TestWhatCostsAHandfulOfDials(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachPath(t, func(t *testing.T, p protocol, kind baseKind) {
 				f := newFleet(t, balancer, p)
-				rt := f.transport(t, kind, noDelay, httpretry.Budget(false))
+				rt := f.transport(t, kind, httpretry.MaxAttempts(1))
+				before := f.warm(t, rt, 4)
 				var mu sync.Mutex
 				rng := rand.New(rand.NewPCG(1, 2))
-				before := f.warm(t, rt, 4)
 				f.serve(func(link) http.HandlerFunc {
 					mu.Lock()
 					defer mu.Unlock()
@@ -222,8 +239,9 @@ func TestWhatCostsAHandfulOfDials(t *testing.T) {
 				if *fleetLoad > 0 {
 					load(func(int) outcome { return f.get(t, rt) })
 				} else {
+					retrying := httpretry.NewTransport(rt, httpretry.MaxAttempts(4), noDelay, httpretry.Budget(false))
 					for range 100 {
-						f.get(t, rt)
+						f.get(t, retrying)
 					}
 				}
 				dials := int(f.dials.Load()) - before
@@ -382,6 +400,21 @@ func TestSkippingAConnectionSendsTheSameBytesOnce(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAHostThatHasRecoveredIsNoLongerTraced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := script(status(503), ok)
+		rt := httpretry.NewTransport(m)
+		traced := func(target string) bool {
+			do(rt, request(t.Context(), http.MethodGet, target, nil))
+			return httptrace.ContextClientTrace(m.reqs[len(m.reqs)-1].Context()) != nil
+		}
+		assert.True(t, traced(mockURL))
+		assert.False(t, traced("http://other.test"))
+		time.Sleep(31 * sec)
+		assert.False(t, traced(mockURL))
+	})
 }
 
 func TestDialContextAloneIsTheStandardDialer(t *testing.T) {

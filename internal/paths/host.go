@@ -26,7 +26,7 @@ type host struct {
 
 	mu        sync.Mutex
 	spare     *pool
-	nextTrial clock.Time // when another first attempt may try the spare
+	nextTrial clock.Time // when another attempt may try the spare
 	tokens    tokens
 	episode
 }
@@ -60,12 +60,13 @@ type record struct {
 
 func (h *host) troubled(now clock.Time) bool { return now < clock.Time(h.until.Load()) }
 
-// choosePool returns the pool for an attempt, when the base is ours. Most first
-// attempts stay where they are, since they may lift the doubt.
+// choosePool returns the pool for an attempt, when the base is ours. Most attempts stay
+// where they are, since they may lift the doubt, and since each that waits for the spare's
+// first connection dials. But no retry returns to connections that may be dead.
 func (h *host) choosePool(a Attempt, open func() *pool) *pool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	trial := h.doubt.since != 0 && (a.Retry || a.Start >= h.nextTrial)
+	trial := h.doubt.since != 0 && a.Start >= h.nextTrial || h.doubt.lost && a.Retry
 	if !trial && !a.Hedge {
 		return h.pool.Load().ifOpen()
 	}
@@ -143,7 +144,7 @@ func (h *host) succeed(t Trip, now clock.Time) {
 	h.tokens.speedUp(now)
 	if h.onSpare(t) && h.doubt.since != 0 {
 		h.pool.Swap(h.spare).retire()
-		h.spare = nil
+		h.spare, h.nextTrial = nil, 0
 	}
 	if h.current(t) {
 		h.streak, h.worked, h.doubt = 0, now, doubt{}
@@ -211,6 +212,7 @@ func (h *host) strike(t *trace, o Outcome, now clock.Time) {
 		h.raise(doubt{since: now, shared: true})
 	case h.streak > limit: // more is wrong than one connection
 		h.raise(doubt{since: now})
+	case r.condemned: // by an earlier attempt
 	case r.strikes > max(limit, h.streak) && now.Sub(h.passed) > time.Second:
 		// It always fails while others work, so this is neither an outage nor overload.
 		r.condemned = true
@@ -238,5 +240,5 @@ func (h *host) raise(d doubt) {
 
 func (h *host) dropSpare() {
 	h.spare.retire()
-	h.spare = nil
+	h.spare, h.nextTrial = nil, 0
 }

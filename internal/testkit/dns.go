@@ -11,7 +11,7 @@ import (
 
 // Resolver starts a DNS server on loopback, which gives every name the IPv4 addresses in
 // the order given. The Resolver that it returns asks no other.
-func Resolver(t *testing.T, addresses ...string) *net.Resolver {
+func Resolver(t testing.TB, addresses ...string) *net.Resolver {
 	t.Helper()
 	server, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
