@@ -30,12 +30,13 @@ func (j *judgement) namesWait() bool { return j.advice.Named || j.minWait > 0 }
 
 // classify judges r by the defaults, and then by the policy's rules.
 func classify(p *policy, x *exchange, r *result) judgement {
+	noteName(x, r)
 	var j judgement
 	switch {
 	case r.gaveUpInside, r.err == nil && r.resp == nil, r.err != nil && (x.interrupt().Fired() || isMismatch(r.err)):
 		return judgement{verdict: Final}
 	case r.err != nil:
-		j = classifyError(r.err, x.body.Err() != nil, r.trace)
+		j = classifyError(errorKind(x, r), r.trace)
 	case r.resp.StatusCode < http.StatusBadRequest:
 		j = judgement{verdict: Final, kind: admission.Succeeded}
 	default:
@@ -54,12 +55,29 @@ func isMismatch(err error) bool {
 	return errors.As(err, &mismatch)
 }
 
-// classifyError takes a nil trace if the attempt had none.
-func classifyError(err error, bodyFailed bool, trace *neterr.Trace) judgement {
-	kind, _ := neterr.Classify(err)
-	if bodyFailed {
-		kind = neterr.Permanent
+// noteName records the name that r was sent to, if it led to a server's address.
+func noteName(x *exchange, r *result) {
+	if r.sent != nil && (r.resp != nil || neterr.HasAddress(r.err)) {
+		x.names.Add(r.sent.URL.Hostname())
 	}
+}
+
+// errorKind adds to what r's error says what only the call knows.
+func errorKind(x *exchange, r *result) neterr.Kind {
+	switch {
+	case x.body.Err() != nil:
+		return neterr.Permanent
+	case r.sent == nil && x.native: // it is the break that a resume starts from
+		return neterr.ClassifyRead(r.err)
+	case r.sent != nil && neterr.IsUnknownHost(r.err) && x.names.Has(r.sent.URL.Hostname()):
+		return neterr.Dial
+	}
+	kind, _ := neterr.Classify(r.err)
+	return kind
+}
+
+// classifyError takes a nil trace if the attempt had none.
+func classifyError(kind neterr.Kind, trace *neterr.Trace) judgement {
 	j := judgement{verdict: Transient, kind: admission.Unavailable, harmless: trace != nil && trace.NeverSent(kind)}
 	switch kind {
 	case neterr.Permanent:

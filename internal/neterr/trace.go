@@ -25,12 +25,15 @@ func (t *Trace) Attach(ctx context.Context) context.Context {
 // NeverSent reports whether a RoundTrip that failed with an error of the given
 // kind is sure to have had no effect.
 func (t *Trace) NeverSent(kind Kind) bool {
+	refused := kind == Refused || kind == RefusedTwice
 	switch t.conns.Load() {
 	case 0:
 		// A base that never asked for a connection may just ignore traces.
-		return t.asked.Load() || kind == Dial || kind == Refused
+		return t.asked.Load() || kind == Dial || refused
 	case 1:
-		return kind == Refused
+		return refused
+	case 2:
+		return kind == RefusedTwice
 	default:
 		return false // nothing tells why the earlier tries failed
 	}
