@@ -141,7 +141,7 @@ func hintFor(e Event) string {
 	case e.Reason == ReasonUnsafe:
 		return "the request may have taken effect" + ifSafe
 	case e.Reason == ReasonBody:
-		return "the body cannot be sent again; set Request.GetBody, raise httpretry.BufferLimit or use httpretry.SpillToDisk"
+		return "the body cannot be sent again; use httpretry.Seekable, set Request.GetBody, raise httpretry.BufferLimit or use httpretry.SpillToDisk"
 	case e.Reason == ReasonWait:
 		return "to wait this long, set httpretry.MaxElapsed"
 	}

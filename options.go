@@ -34,6 +34,9 @@ func MaxElapsed(d time.Duration) Option {
 // ends a stuck upload and spares a slow one. It never cuts a response body that has been
 // handed over. The default, 0, sets no limit, so a server that hangs is never retried.
 //
+// Progress is seen as bytes enter the connection, so d must let the server read what the
+// sockets hold. Only a context deadline limits the whole upload.
+//
 // Its error has a Timeout method that returns true, and matches
 // [context.DeadlineExceeded] but never [context.Canceled].
 func AttemptTimeout(d time.Duration) Option {

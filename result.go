@@ -77,10 +77,12 @@ func (r *result) readHead() *peek.Head {
 	return head
 }
 
+// gaveUpInside reports whether a Transport in the base has done all the retrying that
+// could be done. One that could not replay the body has not, since this one may.
 func gaveUpInside(r *result) bool {
 	if r.err != nil {
 		var inner *Error
-		return errors.As(r.err, &inner)
+		return errors.As(r.err, &inner) && inner.Reason != ReasonBody
 	}
 	if r.resp == nil || r.resp.Request == nil || r.resp.Request == r.sent {
 		return false

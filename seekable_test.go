@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -330,5 +331,25 @@ func TestASeekableIsRetriedInConstantMemory(t *testing.T) {
 			assert.Less(t, peak.Load()-before, int64(4*mib))
 			t.Logf("%d MiB read, and the live heap grew by %d KiB", bar.total.Load()/mib, (peak.Load()-before)/kib)
 		})
+	}
+}
+
+func TestAnOuterTransportRetriesABodyThatAnInnerOneCannot(t *testing.T) {
+	for name, attach := range uploadKinds() {
+		for way, failure := range map[string]httpmock.Responder{"status": status(503), "error": fail(errReset)} {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				m, req, calls := script(failure, ok), request(t.Context(), http.MethodPut, mockURL, nil), 0
+				attach(t, req, digits)
+				base := roundTripper(func(r *http.Request) (*http.Response, error) {
+					calls++
+					if calls == 1 { // unread, so that the inner one gives up after a retry of its own
+						return nil, errors.Join(errRefused, r.Body.Close())
+					}
+					return m.RoundTrip(r)
+				})
+				assert.Equal(t, 200, do(httpretry.NewTransport(testkit.HideBody(unrecorded(base)), noDelay), req).status)
+				assert.Equal(t, []string{digits, digits}, m.bodies)
+			})
+		}
 	}
 }

@@ -106,7 +106,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if mayResume(p, x, last.resp) {
 		resume.Wrap((*resumer)(t), x.saved, last.resp, resume.Source{Attempts: last.number, Member: last.member})
 	}
-	return last.handOver(x, s.reason != "" && p.maxAttempts > 1), nil
+	// A Transport outside this one may be able to replay a body that this one cannot.
+	return last.handOver(x, s.reason != "" && s.reason != ReasonBody && p.maxAttempts > 1), nil
 }
 
 // stopOnFinalError says why a retry ended in an error that is not worth another.
