@@ -77,6 +77,9 @@ func (a *attempt) send(p *policy, x *exchange, r *result) {
 	x.counts.add(a, x.resuming())
 	r.resp, r.err = a.trip.Via(x.base).RoundTrip(a.sent)
 	r.redirected, r.gaveUpInside = followedRedirect(r.resp, method, redirect), gaveUpInside(r)
+	if r.resp != nil {
+		r.trace = nil // whatever error the body brings, the request was sent
+	}
 	awaits := p.awaitsFirstByte && r.err == nil && mayAwaitBody(x, method, r.resp) && r.resp.StatusCode < http.StatusMultipleChoices
 	var head *peek.Head
 	if awaits && p.attemptTimeout > 0 {

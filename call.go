@@ -137,6 +137,7 @@ func (c *call) admit(last *result, due clock.Time) (attempt, stop) {
 // judge gives r its verdict, and tells admission and the route.
 func (c *call) judge(r *result) {
 	p, x := &c.policy, &c.exchange
+	noteName(x, r)
 	r.judgement = classify(p, x, r)
 	if x.check != nil && r.verdict == Final && r.resp != nil && r.err == nil {
 		r.err = x.check(r.resp)

@@ -127,3 +127,16 @@ func TestARulePeeksAtTheFirstEventWithNoDelay(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusalAfterTheHeadersIsNoProofThatAWriteWasNotSent(t *testing.T) {
+	for name, opt := range map[string]httpretry.Option{"AwaitFirstByte": awaitFirstByte, "BufferResponse": httpretry.BufferResponse(kib)} {
+		t.Run(name, func(t *testing.T) {
+			addr, _ := listen(t, speakH2(func(c h2) {
+				c.frame(frameHeaders, flagEndHeaders, c.stream, []byte{0x88}) // :status 200
+				time.Sleep(50 * ms)
+				resetStream(refusedStream)(c)
+			}))
+			assert.Equal(t, idempotent, repeatsThrough(t, h2Base(t), "http://"+addr, opt))
+		})
+	}
+}

@@ -30,13 +30,12 @@ func (j *judgement) namesWait() bool { return j.advice.Named || j.minWait > 0 }
 
 // classify judges r by the defaults, and then by the policy's rules.
 func classify(p *policy, x *exchange, r *result) judgement {
-	noteName(x, r)
 	var j judgement
 	switch {
 	case r.gaveUpInside, r.err == nil && r.resp == nil, r.err != nil && (x.interrupt().Fired() || isMismatch(r.err)):
 		return judgement{verdict: Final}
 	case r.err != nil:
-		j = classifyError(errorKind(x, r), r.trace)
+		j = classifyError(errorKind(p, x, r), r.trace)
 	case r.resp.StatusCode < http.StatusBadRequest:
 		j = judgement{verdict: Final, kind: admission.Succeeded}
 	default:
@@ -63,14 +62,14 @@ func noteName(x *exchange, r *result) {
 }
 
 // errorKind adds to what r's error says what only the call knows.
-func errorKind(x *exchange, r *result) neterr.Kind {
+func errorKind(p *policy, x *exchange, r *result) neterr.Kind {
 	switch {
 	case x.body.Err() != nil:
 		return neterr.Permanent
 	case r.sent == nil && x.native: // it is the break that a resume starts from
 		return neterr.ClassifyRead(r.err)
-	case r.sent != nil && neterr.IsUnknownHost(r.err) && x.names.Has(r.sent.URL.Hostname()):
-		return neterr.Dial
+	case r.sent != nil && neterr.IsUnknownHost(r.err) && (p.failover != nil || x.names.Has(r.sent.URL.Hostname())):
+		return neterr.Dial // it is no typo, or else another member may do
 	}
 	kind, _ := neterr.Classify(r.err)
 	return kind
