@@ -45,7 +45,7 @@ func faultRows() []fault {
 	}
 	for i := range rows {
 		f := &rows[i]
-		f.deadline, f.lengths = 10*time.Second, slices.Repeat([]time.Duration{3 * time.Second}, 3)
+		f.deadline, f.lengths = 8*time.Second, slices.Repeat([]time.Duration{2 * time.Second}, 3)
 		if f.outage {
 			f.lengths = outages
 		}
@@ -76,7 +76,7 @@ func faultColumns() []string {
 	return names
 }
 
-// run has all trials go at once, each with a server of its own. They mostly wait.
+// run has the libraries go side by side, with a new client and server for each trial.
 func (f fault) run() outcomes {
 	libs := slices.Concat([]peers.Library{bare, bare, peers.Ours}, peers.All)
 	all := make([]*outcome, len(libs))
@@ -150,9 +150,13 @@ func (t *trial) run(client *http.Client) outcome {
 	s.Config.ConnContext = t.balance()
 	length := t.lengths[t.number]
 	began := time.Now().Add(rand.N(length / 4)) // trials in step would queue for the processors
+	if !t.outage {                              // and at these rates, they would overload them
+		began = began.Add(time.Duration(t.number) * length)
+	}
 	t.end = began.Add(length)
 	start(s, t.via)
 	defer s.Close()
+	defer s.CloseClientConnections()
 
 	n := max(1, int(t.rate*length.Seconds()))
 	latencies, ends := make([]time.Duration, n), make([]time.Duration, n)

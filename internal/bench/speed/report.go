@@ -115,6 +115,9 @@ func faultRow(f fault, o outcomes) string {
 		}
 		cells = append(cells, fmt.Sprintf("%.1f%%, %s, %.2f", 100*each.success, duration(float64(each.time)), each.attempts))
 	}
+	if o.healthy.success < minSuccess {
+		return line(append(cells, "void: the machine was overloaded")...)
+	}
 	var g goals
 	g.atLeast("success", min(o.ours.success, o.again.success), minSuccess, math.Abs(o.ours.success-o.again.success))
 	for i, peer := range o.peers {

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -175,22 +174,35 @@ func (r *rig) client(lib peers.Library) func(lane int) error {
 	case r.tunedPool && ours:
 		send = httpretry.WrapClient(&http.Client{Transport: base}).Do
 	}
-	statuses := []int{http.StatusOK}
-	if r.retried && lib.Name == bare.Name { // it retries by hand
-		statuses = slices.Insert(statuses, 0, http.StatusServiceUnavailable)
+	if r.retried && lib.Name == bare.Name {
+		send = r.twice(send)
 	}
 	return func(lane int) error {
 		r.lanes[lane].requests++
-		for _, want := range statuses {
-			if err := r.exchange(send, lane, ours, want); err != nil {
-				return err
-			}
-		}
-		return nil
+		return r.exchange(send, lane, ours)
 	}
 }
 
-func (r *rig) exchange(send func(*http.Request) (*http.Response, error), lane int, ours bool, want int) error {
+type sender func(*http.Request) (*http.Response, error)
+
+// twice is the least that a retry can do.
+func (r *rig) twice(send sender) sender {
+	return func(req *http.Request) (*http.Response, error) {
+		resp, err := send(req)
+		if err != nil {
+			return nil, err
+		}
+		if _, err := consume(resp.Body); err != nil {
+			return nil, err
+		}
+		if r.body != noBody {
+			req.Body = opaque{bytes.NewReader(r.content[:r.size])}
+		}
+		return send(req)
+	}
+}
+
+func (r *rig) exchange(send sender, lane int, ours bool) error {
 	ctx := context.Background()
 	if ours && r.policy != nil {
 		ctx = httpretry.WithPolicy(ctx, r.policy...)
@@ -228,7 +240,7 @@ func (r *rig) exchange(send func(*http.Request) (*http.Response, error), lane in
 		return err
 	}
 	n, err := consume(resp.Body)
-	if err == nil && (n != r.reply || resp.StatusCode != want) {
+	if err == nil && (n != r.reply || resp.StatusCode != http.StatusOK) {
 		return fmt.Errorf("status %d with %d bytes", resp.StatusCode, n)
 	}
 	return err

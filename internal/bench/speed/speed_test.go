@@ -119,7 +119,7 @@ func TestFaultGoalsIgnoreAPeerThatFails(t *testing.T) {
 		"missed: go-retryablehttp": {success: 1, time: 20},
 	} {
 		t.Run(want, func(t *testing.T) {
-			assert.Contains(t, faultRow(fault{}, outcomes{ours: ours, again: ours, peers: rivals}), line(want))
+			assert.Contains(t, faultRow(fault{}, outcomes{healthy: &outcome{success: 1}, ours: ours, again: ours, peers: rivals}), line(want))
 		})
 	}
 }
