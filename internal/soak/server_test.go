@@ -167,6 +167,11 @@ func (s *server) start() (addr string) {
 
 func (s *server) stop() { _ = s.running.Close() }
 
+func (s *server) restart() {
+	s.stop()
+	s.start()
+}
+
 // trustedTLS makes httptest's certificate the process's only root, by the go:debug
 // line in soak_test.go, so that our own pool trusts it.
 var trustedTLS = sync.OnceValue(func() *tls.Config {

@@ -39,7 +39,10 @@ var (
 
 const (
 	restartEvery = 1000 // requests, for the two members in turn
-	silence      = 300 * time.Millisecond
+	// net/http holds an HTTP/2 connection that broke until its idle timeout, which is 90 s in
+	// our own pool. Restarting its servers as often as the others would fill the heap.
+	secureRestartGap = 3 * time.Second
+	silence          = 300 * time.Millisecond
 )
 
 // The routes that a request may take to the wire.
@@ -65,6 +68,7 @@ type client struct {
 	succeeded, unclosed atomic.Int64
 	events              events
 	restarting          time.Duration
+	nextSecureRestart   time.Time
 }
 
 func (c *client) options() httpretry.Option {
@@ -263,9 +267,10 @@ func (c *client) run() (peak uint64) {
 
 func (c *client) restart(member int) {
 	began := time.Now()
-	for _, s := range []*server{c.plain[member], c.secure[member]} {
-		s.stop()
-		s.start()
+	c.plain[member].restart()
+	if began.After(c.nextSecureRestart) {
+		c.secure[member].restart()
+		c.nextSecureRestart = began.Add(secureRestartGap)
 	}
 	c.restarting += time.Since(began)
 }
@@ -352,9 +357,8 @@ func TestSoak(t *testing.T) {
 	files, err := os.ReadDir(c.dir)
 	require.NoError(t, err)
 	assert.Empty(t, files)
-	// net/http holds a closed HTTP/2 connection until its next ping is due, and the
-	// runtime keeps the records of the goroutines that it has had.
+	// The runtime keeps the records of the goroutines that it has had. For the wait, see secureRestartGap.
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
 		assert.Less(t, settledHeap(), heap+1<<20+uint64(*workers)<<13, "heap")
-	}, time.Minute, 200*time.Millisecond)
+	}, 2*time.Minute, 200*time.Millisecond)
 }
