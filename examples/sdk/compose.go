@@ -22,7 +22,7 @@ func Limited(base http.RoundTripper, limiter *rate.Limiter) http.RoundTripper {
 
 // WithBreaker puts the breaker above the retries, so that a blip does not trip it.
 func WithBreaker(base http.RoundTripper, breaker *gobreaker.TwoStepCircuitBreaker[*http.Response]) http.RoundTripper {
-	retrying := httpretry.NewTransport(base)
+	retrying := httpretry.NewTransport(base, httpretry.MaxAttempts(4)) // or it would hear of an outage 15 s late
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		done, err := breaker.Allow()
 		if err != nil {

@@ -10,12 +10,17 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
 )
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	os.Exit(m.Run())
 }
+
+// noDelay also makes the count of attempts exact, so a server that never recovers gets four.
+var noDelay = httpretry.Delay(httpretry.Constant(0))
 
 // server has a handler for each request in turn, repeating the last.
 type server struct {

@@ -44,7 +44,7 @@ func TestOAuth2TokenExpiresDuringAWait(t *testing.T) {
 func TestOAuth2TokenFetchesDoNotMultiply(t *testing.T) {
 	api := serve(t, reply(200, ""))
 	fetch := func(tokens *server) error {
-		_, _, err := send(t, OAuth2Client(t.Context(), credentials(tokens)).Transport, http.MethodGet, api.URL, nil)
+		_, _, err := send(t, OAuth2Client(httpretry.WithPolicy(t.Context(), noDelay), credentials(tokens)).Transport, http.MethodGet, api.URL, nil)
 		return err
 	}
 	require.NoError(t, fetch(serve(t, reply(503, ""), token("a"))))

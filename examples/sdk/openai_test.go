@@ -35,7 +35,7 @@ func TestOpenAIRetriesItsPosts(t *testing.T) {
 func TestOpenAIErrorsKeepTheirCodes(t *testing.T) {
 	for code, attempts := range map[string]int{"insufficient_quota": 1, "server_busy": 4} {
 		s := serve(t, reply(429, fmt.Sprintf(`{"error":{"code":%q}}`, code), "Retry-After-Ms", "1"))
-		_, err := chat(s).New(t.Context(), question)
+		_, err := chat(s).New(httpretry.WithPolicy(t.Context(), noDelay), question)
 		var apiErr *openai.Error
 		require.ErrorAs(t, err, &apiErr)
 		assert.Equal(t, code, apiErr.Code)
