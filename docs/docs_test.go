@@ -32,7 +32,7 @@ func squeeze(code string) string { return strings.Join(strings.Fields(code), " "
 // Each snippet must be an excerpt of an example, which the tests compile and run.
 func TestSnippetsAreExcerptsOfTestedCode(t *testing.T) {
 	var tested strings.Builder
-	for _, code := range files(t, `^\.\./(example_test|examples/.*)\.go$`) {
+	for _, code := range files(t, `^\.\./((.*/)?example\w*_test|examples/.*)\.go$`) {
 		tested.WriteString(squeeze(code))
 	}
 	snippet, found := regexp.MustCompile("(?s:```go\n(.*?)```)|(?m:^//\t(.*)$)"), 0
