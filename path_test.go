@@ -75,6 +75,7 @@ func countAttempts(n *atomic.Int32) httpretry.Option {
 }
 
 func TestOneSickReplicaOfThreeIsLeft(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name     string
 		sicken   func(*fleet)
@@ -160,6 +161,7 @@ func TestWritesThatAreNotRetriedLeaveToo(t *testing.T) {
 }
 
 func TestAPoolOfDeadConnectionsIsLeft(t *testing.T) {
+	t.Parallel()
 	for name, death := range map[string]func(link) http.HandlerFunc{"silent": with(stall), "reset": resetLink} {
 		for _, method := range []string{http.MethodGet, http.MethodPut} {
 			t.Run(name+"/"+method, func(t *testing.T) {
@@ -186,6 +188,7 @@ func TestAPoolOfDeadConnectionsIsLeft(t *testing.T) {
 }
 
 func TestRetriesThatTimeOutTogetherAllLeaveOurPool(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		f := newFleet(t, balancer, p)
 		rt := f.transport(t, ourPool, httpretry.AttemptTimeout(sec))
@@ -220,6 +223,7 @@ func TestWhatCostsNoDial(t *testing.T) {
 }
 
 func TestWhatCostsAHandfulOfDials(t *testing.T) {
+	t.Parallel()
 	for name, share := range map[string]float64{"a tenth fail at random": 0.1, "an outage": 1} {
 		t.Run(name, func(t *testing.T) {
 			eachPath(t, func(t *testing.T, p protocol, kind baseKind) {
