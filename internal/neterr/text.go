@@ -169,11 +169,6 @@ func byQUICReset(text string, soleTry bool) class {
 	return class{Broken, "HTTP/3 stream reset"}
 }
 
-// IsHTTP2Timeout reports whether err is the ResponseHeaderTimeout of an HTTP/2 stream.
-func IsHTTP2Timeout(err error) bool {
-	return strings.Contains(err.Error(), "http2: timeout awaiting response headers")
-}
-
 // anyBegins reports whether the message of err, or of an error that it wraps, begins with start.
 func anyBegins(err error, start string) bool {
 	return inChain(err, func(link error) bool { return strings.HasPrefix(link.Error(), start) })

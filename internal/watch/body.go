@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -101,7 +100,7 @@ func (w *Watch) timedRead(p []byte) (int, error) {
 	n, err := w.body.Read(p)
 	s.arrived += n
 	if !s.timer.Stop() && (err != io.EOF || n == 0) {
-		s.err = &Timeout{after: s.limit, stall: true, Shared: !errors.Is(err, errSilent)}
+		s.err = &Timeout{after: s.limit, stall: true}
 		return n, s.err
 	}
 	return n, err

@@ -20,10 +20,6 @@ type Timeout struct {
 	after time.Duration
 	stall bool
 	moved bool // after counts from the upload's last progress
-
-	// Shared is set when the connection outlives the attempt, as an HTTP/2
-	// connection does, so that a retry could land on it again.
-	Shared bool
 }
 
 func (e *Timeout) Error() string {
@@ -167,7 +163,7 @@ func (w *Watch) Answered(resp *http.Response, err error, stall time.Duration) (*
 			_ = resp.Body.Close() // it came too late: its context is over
 		}
 		moved := w.progress != nil && w.progress.lastMade() != 0
-		return nil, &Timeout{after: w.timeout, moved: moved, Shared: errors.Is(err, context.Canceled)}
+		return nil, &Timeout{after: w.timeout, moved: moved}
 	case cause != nil && errors.Is(err, context.Canceled):
 		return nil, cause
 	}
