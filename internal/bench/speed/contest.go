@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/bench/peers"
@@ -16,9 +15,8 @@ import (
 const (
 	shortestTurn = 4 * time.Millisecond
 	minRounds    = 11
-	// In a turn, each caller of a pool makes at least this many requests, or it
-	// would be a fan-out.
-	minPoolRequests = 8
+	// A pool's answers come in waves, so its turn spans several.
+	minPoolRequests = 4
 	// A turn that allocates more than this has its garbage collected before the next.
 	litter = 64 * mib
 )
@@ -69,14 +67,19 @@ func compete(w workload, length time.Duration, rounds int) (*contest, error) {
 // warmUp fills the pools, and returns how many requests each caller is to make in a turn.
 func (r *rig) warmUp(all []*contestant) (n int, err error) {
 	for _, c := range all {
-		if _, _, err := r.turn(c, 1); err != nil {
+		if _, err := r.turn(c, 1); err != nil {
 			return 0, err
 		}
 	}
-	for n = max(1, min(r.pool, 1)*minPoolRequests); ; n *= 2 {
-		_, first, err1 := r.turn(all[0], n)
-		_, second, err2 := r.turn(all[1], n)
-		if err := errors.Join(err1, err2); err != nil || min(first, second) >= shortestTurn {
+	n = 1
+	if r.pool > 0 {
+		n = minPoolRequests
+	}
+	for ; ; n *= 2 {
+		first, err1 := r.turn(all[0], n)
+		second, err2 := r.turn(all[1], n)
+		took := time.Duration(min(first.ns, second.ns) * float64(n*r.callers()))
+		if err := errors.Join(err1, err2); err != nil || took >= shortestTurn {
 			return n, err
 		}
 	}
@@ -93,12 +96,13 @@ func (c *contest) round(r *rig, n int) error {
 	}
 	costs := make([]cost, len(players))
 	for _, i := range rand.Perm(len(players)) {
-		each, took, err := r.turn(players[i], n)
+		began := time.Now()
+		each, err := r.turn(players[i], n)
 		if err != nil {
 			return err
 		}
 		costs[i] = each
-		players[i].spent += took
+		players[i].spent += time.Since(began)
 	}
 	for i, player := range players {
 		player.turns = append(player.turns, pair{own: costs[i], limit: costs[0]})
@@ -106,48 +110,24 @@ func (c *contest) round(r *rig, n int) error {
 	return nil
 }
 
-// turn times n requests by each caller.
-func (r *rig) turn(c *contestant, n int) (cost, time.Duration, error) {
+// turn measures n requests for each caller.
+func (r *rig) turn(c *contestant, n int) (cost, error) {
 	var before, after runtime.MemStats
+	earlier := r.requests()
 	runtime.ReadMemStats(&before)
-	began := time.Now()
-	err := r.load(c.request, n)
-	took := time.Since(began)
+	took, err := r.load(c.request, n)
 	runtime.ReadMemStats(&after)
 	if err == nil {
 		err = r.audit()
 	}
 	if err != nil {
-		return cost{}, 0, fmt.Errorf("%v: %s: %w", r.workload, c.name, err)
+		return cost{}, fmt.Errorf("%v: %s: %w", r.workload, c.name, err)
 	}
-	bytes, requests := after.TotalAlloc-before.TotalAlloc, float64(n*r.callers())
+	bytes, timed, all := after.TotalAlloc-before.TotalAlloc, float64(n*r.callers()), float64(r.requests()-earlier)
 	if bytes > litter {
 		runtime.GC()
 	}
-	return cost{float64(took) / requests, float64(bytes) / requests, float64(after.Mallocs-before.Mallocs) / requests}, took, nil
-}
-
-func (r *rig) load(request func(lane int) error, n int) error {
-	waves, each := 1, n
-	if r.fanOut > 0 {
-		waves, each = n, 1
-	}
-	errs := make([]error, r.callers())
-	for range waves {
-		var callers sync.WaitGroup
-		for lane := range errs {
-			callers.Go(func() {
-				for range each {
-					if err := request(lane); err != nil {
-						errs[lane] = err
-						return
-					}
-				}
-			})
-		}
-		callers.Wait()
-	}
-	return errors.Join(errs...)
+	return cost{float64(took) / timed, float64(bytes) / all, float64(after.Mallocs-before.Mallocs) / all}, nil
 }
 
 // estimate is a median, with the half-width of its 95% interval by McGill's rule.

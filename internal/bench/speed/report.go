@@ -30,12 +30,16 @@ var (
 // goals collects the verdicts of a row.
 type goals struct{ missed, unclear []string }
 
-// atLeast calls a shortfall that is within the noise unclear.
+// tolerableNoise is a share of the goal.
+const tolerableNoise = 0.03
+
+// atLeast calls a result unclear if it is within the noise of the goal, and either
+// falls short or is too noisy to trust.
 func (g *goals) atLeast(name string, got, want, noise float64) {
 	switch {
 	case got+noise < want:
 		g.missed = append(g.missed, name)
-	case got < want:
+	case got < want, got-noise < want && noise > tolerableNoise*want:
 		g.unclear = append(g.unclear, name)
 	}
 }

@@ -246,6 +246,14 @@ func (r *rig) exchange(send sender, lane int, ours bool) error {
 	return err
 }
 
+// requests counts those that have been made.
+func (r *rig) requests() (total int) {
+	for i := range r.lanes {
+		total += r.lanes[i].requests
+	}
+	return total
+}
+
 // audit checks that the server has seen the attempts that the workload calls for.
 func (r *rig) audit() error {
 	for i := range r.lanes {

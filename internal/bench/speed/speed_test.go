@@ -54,7 +54,7 @@ func TestTheRigCatchesACheat(t *testing.T) {
 			request := r.client(peers.Library{Name: "cheat", New: func(base next, _ peers.Job) next {
 				return testkit.RoundTripper(func(req *http.Request) (*http.Response, error) { return tc.cheat(base, req) })
 			}})
-			_, _, err = r.turn(&contestant{request: request}, 1)
+			_, err = r.turn(&contestant{request: request}, 1)
 			assert.ErrorContains(t, err, tc.want)
 		})
 	}
@@ -89,11 +89,12 @@ func TestLoopbackGoals(t *testing.T) {
 		w                   workload
 		control, ours, peer float64
 	}{
-		"met":                 {wide, 100, 102, 600},
-		"missed: fan-out":     {wide, 100, 102, 400},
-		"missed: limit":       {workload{}, 100, 105, 110},
-		"within noise: limit": {workload{}, 103, 105, 110},
-		"missed: peer":        {workload{}, 100, 102, 100},
+		"met":                          {wide, 100, 102, 600},
+		"missed: fan-out":              {wide, 100, 102, 400},
+		"missed: limit":                {workload{}, 100, 105, 110},
+		"within noise: limit":          {workload{}, 103, 105, 110},
+		"within noise: limit, fan-out": {wide, 120, 100, 510},
+		"missed: peer":                 {workload{}, 100, 102, 100},
 	} {
 		t.Run(want, func(t *testing.T) {
 			c := &contest{took("", 100, 0), took("", tc.control, 0), took("", tc.ours, 0), []*contestant{took("", 999, 0), took("", tc.peer, 0)}}
@@ -146,7 +147,8 @@ func BenchmarkOurs(b *testing.B) {
 			request := r.client(peers.Ours)
 			b.ReportAllocs()
 			b.ResetTimer()
-			require.NoError(b, r.load(request, b.N))
+			_, err = r.load(request, b.N)
+			require.NoError(b, err)
 		})
 	}
 }
