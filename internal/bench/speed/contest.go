@@ -57,7 +57,7 @@ func compete(w workload, length time.Duration, rounds int) (*contest, error) {
 		}
 	}
 	c := &contest{limit: all[0], control: all[1], ours: all[2], peers: all[3:]}
-	n, err := r.warmUp(all)
+	n, err := r.warmUp(all, min(shortestTurn, length))
 	for began := time.Now(); err == nil && (len(c.limit.turns) < rounds || time.Since(began) < length); {
 		err = c.round(r, n)
 	}
@@ -65,7 +65,7 @@ func compete(w workload, length time.Duration, rounds int) (*contest, error) {
 }
 
 // warmUp fills the pools, and returns how many requests each caller is to make in a turn.
-func (r *rig) warmUp(all []*contestant) (n int, err error) {
+func (r *rig) warmUp(all []*contestant, turn time.Duration) (n int, err error) {
 	for _, c := range all {
 		if _, err := r.turn(c, 1); err != nil {
 			return 0, err
@@ -79,7 +79,7 @@ func (r *rig) warmUp(all []*contestant) (n int, err error) {
 		first, err1 := r.turn(all[0], n)
 		second, err2 := r.turn(all[1], n)
 		took := time.Duration(min(first.ns, second.ns) * float64(n*r.callers()))
-		if err := errors.Join(err1, err2); err != nil || took >= shortestTurn {
+		if err := errors.Join(err1, err2); err != nil || took >= turn {
 			return n, err
 		}
 	}

@@ -14,7 +14,10 @@ import (
 	"github.com/httpretry/httpretry/internal/bench/peers"
 )
 
-const replicas = 3
+const (
+	replicas   = 3
+	outageStep = 700 * time.Millisecond
+)
 
 // fault is one row of the table of faults.
 type fault struct {
@@ -40,8 +43,8 @@ func faultRows() []fault {
 	}
 	// Outages have many lengths, since any one would suit some library's schedule.
 	var outages []time.Duration
-	for i := range time.Duration(8) {
-		outages = append(outages, (i+1)*700*time.Millisecond)
+	for length := outageStep; length <= 8*outageStep; length += outageStep {
+		outages = append(outages, length)
 	}
 	for i := range rows {
 		f := &rows[i]

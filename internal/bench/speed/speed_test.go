@@ -64,7 +64,7 @@ func TestEveryFaultHurts(t *testing.T) {
 	for _, f := range faultRows() {
 		t.Run(testName(f), func(t *testing.T) {
 			t.Parallel()
-			f.rate, f.lengths, f.deadline = 0, []time.Duration{time.Second}, 3*time.Second
+			f.rate, f.lengths, f.deadline = 0, []time.Duration{2 * time.Second}, 4*time.Second
 			o := f.run()
 			assert.Equal(t, outcome{success: 1, attempts: 1, time: o.healthy.time}, *o.healthy)
 			assert.InDelta(t, 1, o.unaided.attempts, 0)
