@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -82,7 +81,7 @@ func TestACallersScheduleOutranksPatience(t *testing.T) {
 	})
 }
 
-func TestTheQueueIsBoundedAndCancellable(t *testing.T) {
+func TestTheLineIsBoundedAndCancellable(t *testing.T) {
 	const queued, extra = 20_000, 500
 	synctest.Test(t, func(t *testing.T) {
 		var gaveUp atomic.Int32
@@ -107,7 +106,7 @@ func TestTheQueueIsBoundedAndCancellable(t *testing.T) {
 	})
 }
 
-func TestTheBudgetRefillsByItself(t *testing.T) {
+func TestAnIdleHostStartsAfresh(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dead := false
 		rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
@@ -119,7 +118,8 @@ func TestTheBudgetRefillsByItself(t *testing.T) {
 		for _, outage := range []bool{false, true, false} {
 			dead = outage
 			began := time.Now()
-			if got := successes(burst(1000, 0, gets(t.Context(), rt))); !dead {
+			got := successes(burst(1000, 0, gets(t.Context(), rt)))
+			if !dead {
 				assert.Equal(t, 1000, got)
 				assert.Less(t, time.Since(began), 250*ms)
 			}
@@ -128,38 +128,33 @@ func TestTheBudgetRefillsByItself(t *testing.T) {
 	})
 }
 
-// If a place in the window leaked, the last burst would find it closed.
-func TestTheWindowComesBackOnEveryExit(t *testing.T) {
+// A request that the host went on counting would keep later ones from being alone.
+func TestAFailingRequestIsForgottenOnEveryExit(t *testing.T) {
 	for name, second := range map[string]func(*http.Request, context.CancelFunc) (*http.Response, error){
 		"cancelled": func(r *http.Request, cancel context.CancelFunc) (*http.Response, error) {
 			cancel()
 			return nil, r.Context().Err()
 		},
-		"final error": func(*http.Request, context.CancelFunc) (*http.Response, error) { return nil, io.ErrClosedPipe },
+		"final error": func(*http.Request, context.CancelFunc) (*http.Response, error) { return nil, errOwn },
 		"panic":       func(*http.Request, context.CancelFunc) (*http.Response, error) { panic("in the base") },
 	} {
 		virtual(t, name, func(t *testing.T) {
-			var cancel context.CancelFunc
-			rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			var rt *httpretry.Transport
+			rt = httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 				if httpretry.AttemptOf(r) == 1 {
-					return after(sec, status(504))(r) // slow, so the retry needs a place
+					return status(503)(r)
 				}
-				if cancel != nil {
-					return second(r, cancel)
-				}
-				return ok(r)
+				assert.Len(t, rt.Stats().Hosts, 1)
+				return second(r, cancel)
 			}))
-			for range 30 {
-				func() {
-					defer func() { _ = recover() }()
-					var ctx context.Context
-					ctx, cancel = context.WithCancel(t.Context())
-					defer cancel()
-					do(rt, get(ctx))
-				}()
-			}
-			cancel = nil
-			assert.Equal(t, 200, do(rt, get(t.Context())).status)
+			func() {
+				defer func() { _ = recover() }()
+				do(rt, get(ctx))
+			}()
+			time.Sleep(time.Minute)
+			assert.Empty(t, rt.Stats().Hosts)
 		})
 	}
 }
@@ -198,21 +193,14 @@ func TestOutagesOnRealSockets(t *testing.T) {
 					stall(w, r)
 				}
 			})
-			start := func(addr string) (*http.Server, string) {
-				l, err := net.Listen("tcp", addr)
-				require.NoError(t, err)
-				s := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
-				go func() { _ = s.Serve(l) }()
-				t.Cleanup(func() { _ = s.Close() })
-				return s, l.Addr().String()
-			}
-			s, addr := start("127.0.0.1:0")
+			s, addr := serveAt(t, "127.0.0.1:0", handler)
 
 			var requests, attempts atomic.Int32
 			base := newBase(t)
 			rt := httpretry.NewTransport(roundTripper(func(r *http.Request) (*http.Response, error) {
 				if failing.Load() {
-					if attempts.Add(1); httpretry.AttemptOf(r) == 1 {
+					attempts.Add(1)
+					if httpretry.AttemptOf(r) == 1 {
 						requests.Add(1)
 					}
 				}
@@ -224,12 +212,14 @@ func TestOutagesOnRealSockets(t *testing.T) {
 			}()
 
 			time.Sleep(before)
-			if failing.Store(true); fault == "restart" {
+			failing.Store(true)
+			if fault == "restart" {
 				require.NoError(t, s.Close())
 			}
 			time.Sleep(outage)
-			if failing.Store(false); fault == "restart" {
-				start(addr)
+			failing.Store(false)
+			if fault == "restart" {
+				serveAt(t, addr, handler)
 			}
 			outcomes := <-done
 			load := float64(attempts.Load()) / float64(requests.Load())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -130,4 +131,26 @@ func TestAnAbsurdResetDoesNotCloseAKeyForGood(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Equal(t, 200, do(rt, as(t.Context(), "a")).status)
 	})
+}
+
+func TestAStrayRefusalLeavesTheKeyOpen(t *testing.T) {
+	for name, c := range map[string]struct {
+		accepted int
+		refusal  httpmock.Responder
+		want     time.Duration
+	}{
+		"after many successes":   {20, status(429, "Retry-After", "1"), 0},
+		"after a few":            {3, status(429, "Retry-After", "1"), sec},
+		"with a long wait":       {20, status(429, "Retry-After", "5"), 5 * sec},
+		"with nothing remaining": {20, status(429, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1"), sec},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			m := script(append(slices.Repeat([]httpmock.Responder{ok}, c.accepted), c.refusal, ok)...)
+			rt := httpretry.NewTransport(m, byToken, httpretry.MaxAttempts(1))
+			for range c.accepted + 2 {
+				do(rt, as(t.Context(), "a"))
+			}
+			assert.Equal(t, c.want, m.sentAt()[c.accepted+1])
+		})
+	}
 }

@@ -48,7 +48,7 @@ func TestTheServersWaitIsOnlyLengthened(t *testing.T) {
 		for range 50 {
 			m := script(status(500, "Retry-After", "60"), ok)
 			do(httpretry.NewTransport(m), get(t.Context()))
-			assertBetween(t, 60*sec, 75*sec, m.sentAt()[1])
+			assertBetween(t, 60*sec, 61*sec, m.sentAt()[1])
 			seen[m.sentAt()[1]] = true
 		}
 		assert.Greater(t, len(seen), 40)
@@ -69,12 +69,12 @@ func TestTheServersWaitIsOnlyLengthened(t *testing.T) {
 		reset := strconv.FormatInt(time.Now().Add(30*sec).Unix(), 10)
 		m := script(status(403, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", reset), ok)
 		do(httpretry.NewTransport(m), get(t.Context()))
-		assertBetween(t, 30*sec, 37500*ms, m.sentAt()[1])
+		assertBetween(t, 30*sec, 31*sec, m.sentAt()[1])
 	})
 	virtual(t, "MaxElapsed allows more than a minute", func(t *testing.T) {
 		m := script(status(429, "Retry-After", "600"), ok)
 		do(httpretry.NewTransport(m, httpretry.Background()), get(t.Context()))
-		assertBetween(t, 600*sec, 750*sec, m.sentAt()[1])
+		assertBetween(t, 600*sec, 601*sec, m.sentAt()[1])
 	})
 }
 

@@ -31,10 +31,13 @@ const (
 	minProbeGap  = 100 * time.Millisecond
 	maxProbeGap  = time.Second
 	lateProbeGap = 5 * time.Second // once nobody is likely to be saved
+	// A lone request has no other news of a rationed host, so it probes as often as the
+	// default delay would let it.
+	loneProbeGap = 3 * time.Second
 
 	// A line that successes have not cut by a quarter in standingAfter is feeding an
 	// overload that the latency does not show.
-	standingAfter = 3 * time.Second
+	standingAfter = 2 * time.Second
 	standingStep  = time.Second // the most that one success adds to that time
 	spareTokens   = 3           // a short line has shrunk only if this many are left over
 	// suspendFor is how long a lesson holds: that the line stands, or that a request
@@ -253,6 +256,9 @@ func (h *host) probeAt(q *queue, now clock.Time) clock.Time {
 	if q == &h.retries && h.rationed(now) {
 		// Other attempts bring the news, and the probes of many clients add up.
 		from, longest = max(from, h.lastEnd), lateProbeGap
+		if h.failing == 1 {
+			longest = loneProbeGap
+		}
 	} else if from.Sub(h.lastWell) > patience {
 		longest = lateProbeGap
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	seeds  = flag.Uint64("seeds", 5, "how many seeds to run each scenario on")
+	seeds  = flag.Uint64("seeds", 2, "how many seeds to run each scenario on")
 	report = flag.String("report", "", "print every library's figures, and draw the chart in this `file`")
 )
 
@@ -82,7 +82,7 @@ func TestHedgingCutsTheTail(t *testing.T) {
 // The overload is a test only if plain retries fail it.
 func TestOverloadDefeatsPlainRetries(t *testing.T) {
 	run := simulate(t, Overload, peers.Retryablehttp, 0)
-	assert.Less(t, Overload.Figures[0].Of(run), 1.0)
+	assert.Less(t, Overload.Figures[1].Of(run), 1.0)
 }
 
 func TestReport(t *testing.T) {

@@ -2,7 +2,7 @@ package outage
 
 import (
 	"fmt"
-	"hash/maphash"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -38,6 +38,7 @@ type host struct {
 	slowErrors     bool
 	failure        Answer
 	from, to       time.Duration // an outage
+	luck           uint64        // seeds the fates of the items
 }
 
 func (d dice) host(maxErrors float64) host {
@@ -49,16 +50,15 @@ func (d dice) host(maxErrors float64) host {
 	if d.oneIn(4) {
 		h.errors = 0
 	}
+	h.luck = d.Uint64()
 	return h
 }
-
-var fates = maphash.MakeSeed()
 
 // start gives each attempt of each item a fate of its own, so that two policies meet
 // the same luck.
 func (h host) start() Server {
 	return func(now time.Duration, req *http.Request, _ *rand.Rand) Answer {
-		id := maphash.String(fates, req.URL.Path)
+		id := h.luck + uint64(crc32.ChecksumIEEE([]byte(req.URL.Path)))
 		item, attempt := rand.New(rand.NewPCG(id, 0)), rand.New(rand.NewPCG(id, uint64(httpretry.AttemptOf(req))))
 		poisoned, quick := item.Float64() < h.poison, item.Float64() < 0.5
 		took := h.latency

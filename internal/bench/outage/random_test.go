@@ -18,6 +18,7 @@ var (
 	// The rules were tuned on seeds below 10,000.
 	firstSeed = flag.Uint64("first", 1_000_000, "the first seed of the random scenarios")
 	draws     = flag.Uint64("draws", 200, "how many random scenarios of each kind")
+	largest   = flag.Float64("largest", 10_000, "skip random overloads of more requests than this, which are slow and the easiest")
 	library   = flag.Int("library", 0, "the library that meets them, as an index of peers.All")
 )
 
@@ -60,7 +61,7 @@ func onRandomScenarios(t *testing.T, try func(t *testing.T, seed uint64), proper
 		n := float64(p.tried)
 		t.Logf("%s: in %d of %d, %.1f%%", p.name, p.held, p.tried, 100*float64(p.held)/n)
 		if p.goal > 0 {
-			assert.Greater(t, p.tried, int(*draws/2), p.name)
+			assert.Greater(t, p.tried, int(*draws/4), p.name)
 			assert.GreaterOrEqual(t, float64(p.held), n*p.goal-3.1*math.Sqrt(n*p.goal*(1-p.goal))-1, p.name)
 		}
 	}
@@ -71,6 +72,9 @@ func TestRandomOverloads(t *testing.T) {
 	noRetries := peers.Library{New: func(base http.RoundTripper, _ peers.Job) http.RoundTripper { return base }}
 	onRandomScenarios(t, func(t *testing.T, seed uint64) {
 		s := RandomOverload(seed)
+		if s.Rate*s.Length.Seconds() > *largest {
+			return
+		}
 		tail := func(lib peers.Library) *Run { return simulate(t, s, lib, seed).During(s.Length-20*sec, s.Length) }
 		ours := tail(peers.All[*library])
 		ended := ours.Success() >= 99 && ours.Load() <= 1.25

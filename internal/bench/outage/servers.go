@@ -37,6 +37,7 @@ func unavailable(after time.Duration) Answer {
 
 var (
 	refused = Answer{After: ms, Err: &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}}
+	limited = Answer{After: usual, Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"1"}}}
 	hung    = ok(time.Minute - ms)
 )
 
@@ -132,8 +133,23 @@ func (m machine) start() Server {
 	}
 }
 
-// bucket is a token bucket.
-func bucket(rate, burst float64, latency time.Duration, limited Answer) Server {
+// slots serves n attempts at a time, and turns the rest away at once.
+func slots(n int, latency time.Duration) Server {
+	free, serve := make([]time.Duration, n), spread(0.5, always(ok(latency)))
+	return func(now time.Duration, req *http.Request, rng *rand.Rand) Answer {
+		slot := slices.Index(free, slices.Min(free))
+		if free[slot] > now {
+			return unavailable(usual)
+		}
+		a := serve(now, req, rng)
+		free[slot] = now + a.After
+		return a
+	}
+}
+
+// bucket is a rate limit that allows a burst of ten.
+func bucket(rate float64) Server {
+	const burst = 10.0
 	tokens, last := burst, time.Duration(0)
 	return func(now time.Duration, _ *http.Request, _ *rand.Rand) Answer {
 		tokens, last = min(burst, tokens+rate*(now-last).Seconds()), now
@@ -141,7 +157,7 @@ func bucket(rate, burst float64, latency time.Duration, limited Answer) Server {
 			return limited
 		}
 		tokens--
-		return ok(latency)
+		return ok(usual)
 	}
 }
 
