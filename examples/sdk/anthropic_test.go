@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
@@ -97,17 +98,20 @@ func TestAnthropicOverloadKeepsItsType(t *testing.T) {
 	assert.EqualValues(t, 4, s.calls.Load())
 }
 
-// A Peek that waited for more than the first event would take its full second, each time.
-func TestAnthropicHealthyStreamIsNotDelayed(t *testing.T) {
-	s, quickest := serve(t, events(testkit.Stall, delta("he"))), time.Hour
-	for range 3 {
+func TestAnthropicRuleDoesNotDelayAHealthyStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body, model := io.Pipe()
+		go func() { _, _ = io.WriteString(model, delta("he")) }() // and then it thinks
+		base := roundTripper(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {"text/event-stream"}}, ContentLength: -1, Body: body}, nil
+		})
+		client := &http.Client{Transport: httpretry.NewTransport(base, httpretry.AwaitFirstByte(true), httpretry.Classify(overloaded))}
 		began := time.Now()
-		stream := messages(s).NewStreaming(t.Context(), greeting)
-		require.True(t, stream.Next())
-		quickest = min(quickest, time.Since(began))
-		require.NoError(t, stream.Close())
-	}
-	assert.Less(t, quickest, time.Second)
+		resp, err := client.Get("https://api.test/")
+		require.NoError(t, err)
+		assert.Zero(t, time.Since(began))
+		require.NoError(t, resp.Body.Close())
+	})
 }
 
 func TestAnthropicBatchIsNotCreatedTwice(t *testing.T) {
