@@ -2,7 +2,6 @@ package httpretry_test
 
 import (
 	"fmt"
-	"log"
 	"log/slog"
 	"net/http"
 	"os"
@@ -15,10 +14,7 @@ func ExampleOnAttempt() {
 	server := flaky("", 503, 503, 200)
 	defer server.Close()
 	client := httpretry.NewClient(httpretry.Delay(httpretry.Constant(10 * time.Millisecond)))
-	req, err := http.NewRequest(http.MethodGet, server.URL, nil)
-	if err != nil {
-		log.Fatal(err)
-	}
+	req, _ := http.NewRequest(http.MethodGet, server.URL, nil)
 
 	var sending, waiting, queued time.Duration
 	ctx := httpretry.WithPolicy(req.Context(),
