@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -267,4 +268,12 @@ func TestAnotherRequestUnderAnAttemptsContextHasItsOwnRetries(t *testing.T) {
 	})
 	assert.Equal(t, 2, do(httpretry.NewTransport(auth, noDelay), get(t.Context())).attempts)
 	assert.Equal(t, 1, httpretry.AttemptOf(tokens.reqs[2]))
+}
+
+func TestMiddlewareCanTellAnAttemptTimeoutFromACancellation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := script(hang, ok)
+		do(httpretry.NewTransport(m, httpretry.AttemptTimeout(sec)), get(t.Context()))
+		require.ErrorIs(t, context.Cause(m.reqs[0].Context()), context.DeadlineExceeded)
+	})
 }

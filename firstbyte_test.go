@@ -113,10 +113,11 @@ func TestARulePeeksAtTheFirstEventWithNoDelay(t *testing.T) {
 		mediaType        string
 		refusal, healthy []string
 	}{
-		"events":             {"text/event-stream", []string{"data: overloaded_error\n\n"}, []string{"data: 1\n\n", "data: 2\n\n"}},
-		"events with CRLF":   {"Text/Event-Stream; charset=utf-8", []string{"data: overloaded_error\r\n\r\n"}, []string{"data: 1\r\n\r\n", "data: 2\r\n\r\n"}},
-		"an event in pieces": {"text/event-stream", []string{"event: error\n", "data: over", "loaded_error\n\n"}, []string{"data: 1\n\n", "data: 2\n\n"}},
-		"lines of JSON":      {"application/x-ndjson", []string{"\"overloaded_error\"\n"}, []string{"1\n", "2\n"}},
+		"events":                  {"text/event-stream", []string{"data: overloaded_error\n\n"}, []string{"data: 1\n\n", "data: 2\n\n"}},
+		"events with CRLF":        {"Text/Event-Stream; charset=utf-8", []string{"data: overloaded_error\r\n\r\n"}, []string{"data: 1\r\n\r\n", "data: 2\r\n\r\n"}},
+		"an event in pieces":      {"text/event-stream", []string{"event: error\n", "data: over", "loaded_error\n\n"}, []string{"data: 1\n\n", "data: 2\n\n"}},
+		"an event after comments": {"text/event-stream", []string{": wait\n\n", ":\n\n", "data: overloaded_error\n\n"}, []string{": hi\ndata: 1\n\n", "data: 2\n\n"}},
+		"lines of JSON":           {"application/x-ndjson", []string{"\"overloaded_error\"\n"}, []string{"1\n", "2\n"}},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			m, began := script(dripping(c.mediaType, gap, c.refusal...), dripping(c.mediaType, gap, c.healthy...)), time.Now()
@@ -126,6 +127,10 @@ func TestARulePeeksAtTheFirstEventWithNoDelay(t *testing.T) {
 			assert.Equal(t, outcome{status: 200, attempts: 2, body: strings.Join(c.healthy, "")}, read(resp, err))
 		})
 	}
+	virtual(t, "an overload is waited out as a 529 is", func(t *testing.T) {
+		base := roundTripper(during(10*sec, dripping("text/event-stream", gap, "data: overloaded_error\n\n")))
+		assert.Equal(t, "OK", do(httpretry.NewTransport(base, awaitFirstByte, overloaded), request(t.Context(), http.MethodPost, mockURL, nil)).body)
+	})
 }
 
 func TestARefusalAfterTheHeadersIsNoProofThatAWriteWasNotSent(t *testing.T) {

@@ -156,7 +156,8 @@ func statusKind(code int, v Verdict) admission.Kind {
 		return admission.Inconclusive
 	case code == http.StatusGatewayTimeout, code == statusOriginTimeout:
 		return admission.TimedOut
-	case code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code >= statusOriginError:
+	case code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code >= statusOriginError,
+		v == Rejected && code < http.StatusBadRequest: // a rule has found an overload inside a success
 		return admission.Unavailable
 	}
 	return admission.Erred

@@ -2,8 +2,6 @@ package otelhttpretry
 
 import (
 	"context"
-	"errors"
-	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -46,15 +44,12 @@ func (a attempts) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // attemptError returns err, or the reason for which httpretry ended the attempt: it lost
-// a race, its upload was dropped, or else it timed out.
+// a race, its upload was dropped, or it timed out.
 func attemptError(ctx context.Context, err error) error {
-	switch cause := context.Cause(ctx); {
-	case err == nil, cause == nil:
-		return err
-	case errors.Is(cause, context.Canceled), errors.Is(cause, io.ErrUnexpectedEOF):
+	if cause := context.Cause(ctx); err != nil && cause != nil {
 		return cause
 	}
-	return context.DeadlineExceeded
+	return err
 }
 
 func (a attempts) CloseIdleConnections() {

@@ -47,7 +47,16 @@ func (h *Head) PutBack(resp *http.Response) {
 	resp.Body = b
 }
 
-// hasEvent looks for the blank line that ends a server-sent event.
+// hasEvent looks for the blank line that ends a server-sent event. Comments, which keep
+// a connection alive, make no event.
 func hasEvent(data []byte) bool {
-	return bytes.Contains(data, []byte("\n\n")) || bytes.Contains(data, []byte("\n\r")) || bytes.Contains(data, []byte("\r\r"))
+	begun := false
+	for line := range bytes.Lines(data) {
+		blank := line[0] == '\n' || line[0] == '\r'
+		if blank && begun {
+			return true
+		}
+		begun = begun || !blank && line[0] != ':'
+	}
+	return false
 }

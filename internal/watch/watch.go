@@ -44,7 +44,7 @@ func (e *Timeout) Is(target error) bool { return target == context.DeadlineExcee
 // The causes for which a Watch ends its context. HTTP/1 returns the cause, and
 // HTTP/2 returns context.Canceled.
 var (
-	errSilent  = errors.New("httpretry: timed out")
+	errSilent  = fmt.Errorf("httpretry: the server was silent: %w", context.DeadlineExceeded)
 	errDropped = fmt.Errorf("httpretry: the transport dropped the upload: %w", io.ErrUnexpectedEOF)
 )
 
