@@ -75,7 +75,7 @@ type host struct {
 	// Attempts are judged by when they were sent, since failures may be faster or
 	// slower than successes.
 	successSent  clock.Time // the latest
-	failingSince clock.Time // the first failure after that, or zero
+	failingSince clock.Time // the first failure to be reported of those sent later, or zero
 	timeouts     int        // since failingSince
 	down         bool
 	lastOutage   clock.Time // when the host last began to be down
@@ -200,7 +200,7 @@ func (h *host) failed(kind Kind, sent, now clock.Time) {
 		h.slowestFailure = max(h.slowestFailure, took)
 	}
 	if sent >= h.successSent {
-		if h.failingSince == 0 || sent < h.failingSince {
+		if h.failingSince == 0 {
 			h.failingSince = sent
 		}
 		if !h.down && sent.Sub(h.failingSince) >= downAfter {

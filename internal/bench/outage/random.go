@@ -7,8 +7,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"time"
-
-	"github.com/httpretry/httpretry"
 )
 
 // dice draw the parts of a random scenario.
@@ -57,9 +55,11 @@ func (d dice) host(maxErrors float64) host {
 // start gives each attempt of each item a fate of its own, so that two policies meet
 // the same luck.
 func (h host) start() Server {
+	attempts := map[string]uint64{}
 	return func(now time.Duration, req *http.Request, _ *rand.Rand) Answer {
+		attempts[req.URL.Path]++
 		id := h.luck + uint64(crc32.ChecksumIEEE([]byte(req.URL.Path)))
-		item, attempt := rand.New(rand.NewPCG(id, 0)), rand.New(rand.NewPCG(id, uint64(httpretry.AttemptOf(req))))
+		item, attempt := rand.New(rand.NewPCG(id, 0)), rand.New(rand.NewPCG(id, attempts[req.URL.Path]))
 		poisoned, quick := item.Float64() < h.poison, item.Float64() < 0.5
 		took := h.latency
 		if h.shape == "log-normal" {

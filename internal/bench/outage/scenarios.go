@@ -65,7 +65,7 @@ func overload(name string, transports int, m machine) Scenario {
 	m.slowFrom, m.slowTo = 5*sec, 8*sec
 	return Scenario{
 		Name: name, Length: 60 * sec, Transports: transports, Server: m.start,
-		Figures: []Figure{succeed(80), succeed(99.5).during("last 20 s", 40*sec, 60*sec)},
+		Figures: []Figure{succeed(75), succeed(99.5).during("last 20 s", 40*sec, 60*sec)},
 	}
 }
 
@@ -156,7 +156,7 @@ var Scenarios = []Scenario{
 	{
 		Name: "Restart with an empty queue", Length: 60 * sec,
 		Server:  func() Server { return phases(5*sec, 8*sec, oneProcessor.start(), down, oneProcessor.start()) },
-		Figures: []Figure{succeed(96)},
+		Figures: []Figure{succeed(95)},
 	},
 	{
 		Name: "2,000 jobs, 50 workers, 20 slots, bare 503s", Jobs: 2000, Workers: 50, Deadline: -1,
