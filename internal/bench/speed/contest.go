@@ -13,8 +13,7 @@ import (
 )
 
 const (
-	shortestTurn = 4 * time.Millisecond
-	minRounds    = 11
+	minRounds = 11
 	// A pool's answers come in waves, so its turn spans several.
 	minPoolRequests = 4
 	// A turn that allocates more than this has its garbage collected before the next.
@@ -43,7 +42,7 @@ type cost struct{ ns, bytes, allocs float64 }
 
 // compete gives the contestants short, equal turns in shuffled order, so that the
 // machine's moods fall on all alike.
-func compete(w workload, length time.Duration, rounds int) (*contest, error) {
+func compete(w workload, length, turn time.Duration, rounds int) (*contest, error) {
 	r, err := newRig(w)
 	if err != nil {
 		return nil, err
@@ -57,7 +56,7 @@ func compete(w workload, length time.Duration, rounds int) (*contest, error) {
 		}
 	}
 	c := &contest{limit: all[0], control: all[1], ours: all[2], peers: all[3:]}
-	n, err := r.warmUp(all, min(shortestTurn, length))
+	n, err := r.warmUp(all, turn)
 	for began := time.Now(); err == nil && (len(c.limit.turns) < rounds || time.Since(began) < length); {
 		err = c.round(r, n)
 	}

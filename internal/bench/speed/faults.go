@@ -32,14 +32,15 @@ type fault struct {
 	deadline time.Duration   // of each request
 }
 
+// faultRows have no TLS over HTTP/1.1, where the handshakes of one library would slow the others.
 func faultRows() []fault {
 	rows := []fault{
-		{name: "p99, one replica of three sends 503", via: overTLS, rate: 200},
+		{name: "p99, one replica of three sends 503", via: plain, rate: 200},
 		{name: "p99, one replica of three sends 503", via: http2, rate: 200},
 		{name: "p99, one replica of three hangs, AttemptTimeout of 500 ms", via: http2, rate: 200, delay: time.Hour, job: peers.Job{AttemptTimeout: 500 * time.Millisecond}},
 		{name: "p99, one replica of three takes 800 ms, Hedge at 100 ms", via: http2, rate: 200, delay: 800 * time.Millisecond, job: peers.Job{Hedge: 100 * time.Millisecond}},
-		{name: "Finish after an outage, one request", via: overTLS, outage: true},
-		{name: "Finish after an outage, 20 requests a second", via: overTLS, rate: 20, outage: true},
+		{name: "Finish after an outage, one request", via: plain, outage: true},
+		{name: "Finish after an outage, 20 requests a second", via: plain, rate: 20, outage: true},
 	}
 	// Outages have many lengths, since any one would suit some library's schedule.
 	var outages []time.Duration

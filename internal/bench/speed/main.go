@@ -19,6 +19,9 @@ import (
 func main() {
 	match := flag.String("run", "", "run only the rows whose `table/name` matches this regular expression; the tables are loopback, faults and memory")
 	length := flag.Duration("time", 4*time.Second, "time for a loopback row; one in memory gets a quarter")
+	// Most turns this short meet no other process, so their median is sharp. In memory a
+	// turn must be long enough to include the garbage collector's work.
+	turn := flag.Duration("turn", time.Millisecond, "least time for a turn on loopback; one in memory gets four times that")
 	sizes := flag.Float64("sizes", 1, "multiply the size of every body")
 	callers := flag.Float64("callers", 1, "multiply every fan-out and pool")
 	svg := flag.String("svg", "", "draw the main loopback rows in this `file`")
@@ -29,7 +32,7 @@ func main() {
 	fmt.Printf("%s on %s/%s with %d processors\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
 	var bars []bar
 	for _, w := range table(filter, "loopback", loopbackHead, scaled(loopbackRows(), *sizes, *callers)) {
-		c, err := compete(w, *length, minRounds)
+		c, err := compete(w, *length, *turn, minRounds)
 		check(err)
 		fmt.Println(loopbackRow(w, c))
 		if w.charted {
@@ -40,7 +43,7 @@ func main() {
 		fmt.Println(faultRow(f, f.run()))
 	}
 	for _, w := range table(filter, "memory", memoryHead, scaled(memoryRows(), *sizes, *callers)) {
-		c, err := compete(w, *length/4, minRounds)
+		c, err := compete(w, *length/4, *turn*4, minRounds)
 		check(err)
 		fmt.Println(memoryRow(w, c))
 	}

@@ -27,6 +27,9 @@ var (
 	memoryHead   = []string{"Added in memory: time, bytes (allocations)", "Control", "httpretry", "go-retryablehttp", "failsafe-go", "rehttp", "Goal"}
 )
 
+// maxHealthyTime is more than a request with no fault takes on a machine fit to measure on.
+const maxHealthyTime = 100 * time.Millisecond
+
 // goals collects the verdicts of a row.
 type goals struct{ missed, unclear []string }
 
@@ -119,7 +122,7 @@ func faultRow(f fault, o outcomes) string {
 		}
 		cells = append(cells, fmt.Sprintf("%.1f%%, %s, %.2f", 100*each.success, duration(float64(each.time)), each.attempts))
 	}
-	if o.healthy.success < minSuccess {
+	if o.healthy.success < minSuccess || o.healthy.time > maxHealthyTime {
 		return line(append(cells, "void: the machine was overloaded")...)
 	}
 	var g goals

@@ -19,7 +19,7 @@ func TestEveryContestantDoesTheWork(t *testing.T) {
 		t.Run(testName(w), func(t *testing.T) {
 			w.size, w.reply = min(w.size, 100*kib), min(w.reply, 100*kib)
 			w.fanOut, w.pool = min(w.fanOut, 4), min(w.pool, 4)
-			c, err := compete(w, 0, 1) // which checks statuses, bytes and attempts
+			c, err := compete(w, 0, 0, 1) // which checks statuses, bytes and attempts
 			require.NoError(t, err)
 			assert.NotEmpty(t, c.peers)
 		})
