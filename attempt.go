@@ -75,7 +75,10 @@ func (a *attempt) send(p *policy, x *exchange, r *result) {
 	*r = result{attempt: *a} // from here on, discarding r cleans up after a panic
 	method, redirect := a.sent.Method, a.sent.Response
 	x.counts.add(a, x.resuming())
-	r.resp, r.err = a.trip.Via(x.base).RoundTrip(a.sent)
+	r.resp, r.err = a.trip.Send(x.base, a.sent)
+	if a.trace != nil {
+		a.trace.Discount(a.trip.Skips())
+	}
 	r.redirected, r.gaveUpInside = followedRedirect(r.resp, method, redirect), gaveUpInside(r)
 	if r.resp != nil {
 		r.trace = nil // whatever error the body brings, the request was sent

@@ -65,7 +65,7 @@ func holdBody(p *policy, x *exchange) {
 		return
 	case p.maxAttempts > 1:
 		limits.Memory, limits.Disk = p.bufferLimit, diskOf(p, x)
-	case p.attemptTimeout == 0 && p.responseLimit == 0: // nothing needs to know how the upload goes
+	case p.attemptTimeout == 0 && p.responseLimit == 0 && !p.awaitsFirstByte: // nothing needs to know how the upload goes
 		x.body.Pass(x.req)
 		return
 	}

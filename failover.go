@@ -38,6 +38,9 @@ func moveTo(req *http.Request, host string) {
 
 // reportToRoute tells the call's route what r says of its member.
 func reportToRoute(x *exchange, r *result) failover.News {
+	if r.gaveUpInside && !x.interrupt().Fired() && (r.resp == nil || r.resp.StatusCode >= http.StatusInternalServerError) {
+		return x.route.Failed(clock.Now(), 0, false)
+	}
 	switch r.kind {
 	case admission.Succeeded, admission.Limited, admission.Pending:
 		return x.route.Answered()

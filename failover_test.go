@@ -87,6 +87,8 @@ func TestFailoverRoutes(t *testing.T) {
 		"a final answer stands":         {"GET", "http://a", answers{"a": status(404)}, "a", 0},
 		"a member's wait is its own":    {"GET", "http://a", answers{"a": status(503, "Retry-After", "3600")}, "ab", 0},
 		"and is kept":                   {"GET", "http://a", answers{"a": status(503, "Retry-After", "30"), "b": status(503), "c": status(503)}, "abcb", sec},
+		"by that member alone":          {"GET", "http://a", answers{"a": status(503), "b": status(503), "c": status(503, "Retry-After", "3600")}, "abca", sec},
+		"unless all ask for one":        {"GET", "http://a", answers{"a": status(503, "Retry-After", "3600"), "b": status(503, "Retry-After", "3600"), "c": status(503, "Retry-After", "3600")}, "abc", 0},
 		"a name that is gone":           {"GET", "http://a", answers{"a": notFound}, "ab", 0},
 		"a write that was not sent":     {"POST", "http://a", answers{"a": fail(errRefused)}, "ab", 0},
 		"a write that may have acted":   {"POST", "http://a", answers{"a": status(503)}, "a", 0},
@@ -154,6 +156,22 @@ func TestFailoverAvoidsAMemberThatIsDownAndReturns(t *testing.T) {
 			assert.Empty(t, rt.Stats().Hosts)
 			assert.Contains(t, logged.String(), `level=WARN msg="httpretry: host is down" host=a`)
 			assert.Contains(t, logged.String(), `level=INFO msg="httpretry: host has recovered" host=a`)
+		})
+	}
+}
+
+func TestFailoverLearnsFromATransportInTheBase(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer httpmock.Responder
+		visits string
+	}{"503": {status(503), "aaaab"}, "refused": {fail(errRefused), "aaaab"}, "429": {status(429), "aaaaaa"}} {
+		virtual(t, name, func(t *testing.T) {
+			base := originsWith(map[string]httpmock.Responder{"a": c.answer})
+			rt := httpretry.NewTransport(testkit.Clone(httpretry.NewTransport(base, httpretry.MaxAttempts(2), noDelay)), threeOrigins)
+			for range 3 {
+				do(rt, getAt(t.Context(), "http://a"))
+			}
+			assert.Equal(t, c.visits, base.taken())
 		})
 	}
 }
@@ -245,6 +263,11 @@ func TestAResumeChangesMemberOnlyOnProof(t *testing.T) {
 			assert.Positive(t, b.calls.Load())
 		})
 	}
+	t.Run("it returns to that member if no other has the bytes", func(t *testing.T) {
+		a := serve(t, http1, testkit.Cut(100*kib, abort, file(text, strongTag...)), reply(503), reply(503), file(text, strongTag...))
+		b := serve(t, http1, file(text, "ETag", `"another"`))
+		assertOutcome(t, outcome{status: 200, attempts: 1, body: text}, do(a.transport(httpretry.Failover(a.URL, b.URL)), getAt(t.Context(), a.URL)))
+	})
 	t.Run("it first asks the member that served it", func(t *testing.T) {
 		a := serve(t, http1, reply(503), file(randomText(2, len(text)), strongTag...))
 		b := serve(t, http1, testkit.Cut(100*kib, abort, file(text, strongTag...)), file(text, strongTag...))

@@ -85,13 +85,16 @@ func TestAwaitFirstByteLeavesHealthyResponsesAlone(t *testing.T) {
 			assertOutcome(t, c.want, do(httpretry.NewTransport(script(c.answer), awaitFirstByte, httpretry.AttemptTimeout(sec)), get(t.Context())))
 		})
 	}
-	t.Run("a conversation", func(t *testing.T) {
-		s := serve(t, http2, duplexEcho)
-		pr, pw := io.Pipe()
-		resp, err := s.transport(awaitFirstByte).RoundTrip(request(t.Context(), http.MethodPost, s.URL, pr))
-		require.NoError(t, err)
-		converse(t, pw, resp)
-	})
+	for name, attempts := range map[string]int{"a conversation": 4, "a conversation with no retries": 1} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, http2, duplexEcho)
+			pr, pw := io.Pipe()
+			defer time.AfterFunc(10*sec, func() { _ = pw.Close() }).Stop()
+			resp, err := s.transport(awaitFirstByte, httpretry.MaxAttempts(attempts)).RoundTrip(request(t.Context(), http.MethodPost, s.URL, pr))
+			require.NoError(t, err)
+			converse(t, pw, resp)
+		})
+	}
 	virtual(t, "a cancellation", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(sec, cancel)

@@ -40,10 +40,17 @@ func (a *attempt) choosePath(x *exchange) {
 	*a.sent, a.ctx = *traced, ctx
 }
 
+// maxSkippedTarget keeps the request line within net/http's buffer of 4 KiB. A longer one
+// is on the wire before the connection can be skipped.
+const maxSkippedTarget = 3 << 10
+
 // resendable reports whether net/http would send the same bytes if it began req again on
 // another connection. It takes a body from GetBody, which is sure to match only if it
 // is ours and no middleware comes after us.
 func resendable(req *http.Request, ownGetBody bool) bool {
+	if 3*len(req.URL.Path)+len(req.URL.RawQuery) > maxSkippedTarget { // escaping may triple the path
+		return false
+	}
 	return req.Body == nil || req.Body == http.NoBody || ownGetBody && req.GetBody != nil && replay.InMemory(req.Body)
 }
 

@@ -406,6 +406,61 @@ func TestSkippingAConnectionSendsTheSameBytesOnce(t *testing.T) {
 	}
 }
 
+func TestSkippingAConnectionLosesNoWrite(t *testing.T) {
+	for _, p := range []protocol{http1, http1TLS} {
+		for _, size := range []int{10, 5 * kib, mib} {
+			t.Run(fmt.Sprint(p, "/a body of ", size), func(t *testing.T) {
+				s, text := serve(t, p, consumed(reply(421)), checksum), randomText(1, size)
+				got := do(s.transport(), request(t.Context(), http.MethodPost, s.URL, strings.NewReader(text)))
+				assert.Equal(t, outcome{200, 2, checksumOf(strings.NewReader(text)), nil}, got)
+				assert.EqualValues(t, 2, s.calls.Load())
+				assert.EqualValues(t, 2, s.conns.Load())
+			})
+		}
+		t.Run(fmt.Sprint(p, "/a long URL"), func(t *testing.T) {
+			s := serve(t, p, reply(421), reply(200))
+			got := do(s.transport(), request(t.Context(), http.MethodPost, s.URL+"?"+strings.Repeat("q", 5*kib), nil))
+			assert.Equal(t, outcome{200, 2, "OK", nil}, got)
+		})
+		t.Run(fmt.Sprint(p, "/the next dial is refused"), func(t *testing.T) {
+			s := serve(t, p, consumed(reply(421)), echo)
+			var dials atomic.Int32
+			s.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				if dials.Add(1) == 2 {
+					return nil, errRefused
+				}
+				return new(net.Dialer).DialContext(ctx, network, addr)
+			}
+			assert.Equal(t, outcome{200, 3, digits, nil}, do(s.transport(), requestWithBodyFor(t, http.MethodPost, s.URL)))
+		})
+	}
+}
+
+// ownDeadline is a connection that sets a deadline for each Write.
+type ownDeadline struct{ net.Conn }
+
+func (c ownDeadline) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(time.Minute))
+	return c.Conn.Write(p)
+}
+
+func TestSkippingAConnectionRepeatsNoWrite(t *testing.T) {
+	for name, wrap := range map[string]func(net.Conn) net.Conn{
+		"the next connection breaks": func(c net.Conn) net.Conn { return c },
+		"the skip has no effect":     func(c net.Conn) net.Conn { return ownDeadline{c} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, http1, consumed(reply(421)), consumed(abort), echo)
+			s.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+				return wrap(conn), err
+			}
+			require.Error(t, do(s.transport(), request(t.Context(), http.MethodPost, s.URL, strings.NewReader(randomText(1, 20*kib)))).err)
+			assert.EqualValues(t, 2, s.calls.Load())
+		})
+	}
+}
+
 func TestAHostThatHasRecoveredIsNoLongerTraced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := script(status(503), ok)

@@ -53,8 +53,17 @@ func (t *resumer) Resume(b *resume.Break) (*http.Response, error) {
 		return nil, b.Err
 	}
 	s := c.run(&last)
-	for s.reason == "" && last.err != nil && !last.gaveUpInside && !x.interrupt().Fired() && b.Detour() {
+	for pinned := false; s.reason == "" && last.err != nil && !last.gaveUpInside && !x.interrupt().Fired(); {
+		detour := b.Detour()
+		if !detour && (pinned || last.member == b.Member) {
+			break
+		}
+		// Another member that cannot continue the body says nothing of the one that served it.
+		pinned = pinned || !detour
 		x.use(p, b.Request())
+		if pinned {
+			x.route.Pin()
+		}
 		last = result{attempt: attempt{number: last.number - 1}} // a detour takes the place of the attempt that led to it
 		s = c.run(&last)
 	}

@@ -18,6 +18,7 @@ type Route struct {
 	named, preferred int
 	at               int  // the member of the latest attempt
 	stays            bool // its answer was no reason to leave it
+	pinned           bool // no answer is
 	tried            set
 	held             set // those that asked for a wait
 	heldUntil        clock.Time
@@ -47,6 +48,9 @@ func (r *Route) Prefer(host string) {
 	}
 }
 
+// Pin sends every attempt to the preferred member, whatever its health.
+func (r *Route) Pin() { r.at, r.stays, r.pinned = r.preferred, true, true }
+
 // Next chooses the member for an attempt. It returns its host, or "" for the one that
 // the request names.
 func (r *Route) Next(now clock.Time) string {
@@ -56,7 +60,7 @@ func (r *Route) Next(now clock.Time) string {
 	if !r.stays {
 		r.at = r.choose(now)
 	}
-	r.tried, r.stays = r.tried|1<<r.at, false
+	r.tried, r.stays = r.tried|1<<r.at, r.pinned
 	if r.at == r.named {
 		return ""
 	}
@@ -123,6 +127,12 @@ func (r *Route) member(i int) *member { return r.health.members.Get(r.group.orig
 // MovesOn reports whether the next attempt goes to a fresh member, and so need not wait.
 func (r *Route) MovesOn(now clock.Time) bool {
 	return r.tried != 0 && !r.stays && r.untried(func(m *member) bool { return m.up() || m.due(now, r.write) }) >= 0
+}
+
+// EscapesWait reports whether the member of the latest attempt has asked for a wait, and
+// the next attempt goes to one that has not.
+func (r *Route) EscapesWait(now clock.Time) bool {
+	return !r.stays && r.held.has(r.at) && now < r.heldUntil && r.inTurn(now) != r.at
 }
 
 // Answered records that the member of the latest attempt is at work, whatever it said.

@@ -22,6 +22,9 @@ func (t *Trace) Attach(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &t.hooks)
 }
 
+// Discount leaves out n connections that are known to have carried nothing.
+func (t *Trace) Discount(n int) { t.conns.Add(-int32(n)) }
+
 // NeverSent reports whether a RoundTrip that failed with an error of the given
 // kind is sure to have had no effect.
 func (t *Trace) NeverSent(kind Kind) bool {

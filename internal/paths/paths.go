@@ -89,6 +89,37 @@ func (t Trip) Via(base http.RoundTripper) http.RoundTripper {
 	return t.pool.Transport
 }
 
+// Send makes the attempt.
+//
+// If a body overflows its buffer, net/http takes the error of a skipped connection for
+// the body's own and does not go on to another. Send then does so for it.
+func (t Trip) Send(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+	resp, err := t.Via(base).RoundTrip(req)
+	for err != nil && t.trace != nil && req.GetBody != nil && t.trace.endedBySkip(err) {
+		t.trace.moveOn()
+		again := *req
+		again.Body, err = req.GetBody()
+		if err != nil {
+			return nil, err
+		}
+		resp, err = t.Via(base).RoundTrip(&again)
+		if resp != nil && resp.Request == &again {
+			resp.Request = req
+		}
+	}
+	return resp, err
+}
+
+// Skips counts the connections that the attempt was given and left with nothing sent.
+func (t Trip) Skips() int {
+	if t.trace == nil {
+		return 0
+	}
+	t.trace.host.mu.Lock()
+	defer t.trace.host.mu.Unlock()
+	return t.trace.skips
+}
+
 // Context returns the context that the attempt must have, or nil if its own will do.
 func (t Trip) Context() context.Context {
 	if t.trace == nil {

@@ -43,6 +43,8 @@ func (c *fakeConn) SetWriteDeadline(time.Time) error {
 	return nil
 }
 
+func (c *fakeConn) Write([]byte) (int, error) { return 0, net.ErrClosed }
+
 // use plays an attempt on conn, whose first header field is the one given.
 func use(r *Router, conn *fakeConn, field, value string, o Outcome) Trip {
 	trip := begin(r, "api", true)
