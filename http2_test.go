@@ -3,7 +3,9 @@ package httpretry_test
 import (
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -79,4 +81,19 @@ func TestASilentHTTP2ConnectionIsLeft(t *testing.T) {
 		}
 		assert.EqualValues(t, 2, conns.Load())
 	}
+}
+
+// Leaving a user's connection retires it under the requests that were about to use it.
+func TestAWriteOutlivesTheConnectionThatItWasGiven(t *testing.T) {
+	s := serve(t, http2, echo)
+	require.NoError(t, do(s.base, getAt(t.Context(), s.URL)).err)
+	retire := sync.OnceFunc(func() {
+		last := getAt(t.Context(), s.URL)
+		last.Close = true
+		assert.NoError(t, do(s.base, last).err)
+	})
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { retire() }})
+	got := do(s.transport(), request(ctx, http.MethodPost, s.URL, streamOf("abc")))
+	assert.Equal(t, "abc", got.body, got.err)
+	assert.EqualValues(t, 3, s.calls.Load())
 }

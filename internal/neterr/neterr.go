@@ -31,7 +31,8 @@ const (
 	Timeout
 	// Dial means that no connection was made.
 	Dial
-	// Refused means that an HTTP/2 or HTTP/3 server turned the stream away unprocessed.
+	// Refused means that an HTTP/2 or HTTP/3 server turned the stream away unprocessed, or
+	// that its connection was retired before the stream began.
 	Refused
 	// RefusedTwice is like Refused, after one earlier try that had no effect either.
 	RefusedTwice

@@ -44,9 +44,9 @@ var messages = []struct {
 	}},
 	{class{Broken, "HTTP/2 connection lost"}, []string{"http2: ", "connection error: "}},
 	{class{Broken, "HTTP/2 stream reset"}, []string{"stream error: "}},
-	{class{Broken, "connection closed"}, []string{
-		"http: server closed idle connection", "net/http: cannot rewind body after connection loss",
-	}},
+	{class{Broken, "connection closed"}, []string{"http: server closed idle connection"}},
+	// net/http tries to rewind a body that has no GetBody only if it has sent none of the request.
+	{class{Refused, "HTTP/2 connection retired"}, []string{"net/http: cannot rewind body after connection loss"}},
 	{class{Broken, "response cut short or malformed"}, []string{
 		"http: unexpected EOF reading trailer", "http: suspiciously long trailer",
 		"malformed chunked encoding", "chunked line ends", "invalid CR in chunked line",
