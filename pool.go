@@ -22,12 +22,11 @@ const pingAfter = 15 * time.Second
 
 // These are what our pool changes in go-cleanhttp's. docs/replicas.md says what they cost.
 const (
-	maxIdlePerHost = 256 // so that a wide fan-out does not shake hands again each time
-	maxIdle        = 1024
-	bufferSize     = 16 << 10  // one TLS record
-	maxFrameSize   = 256 << 10 // of HTTP/2
-	dialTimeout    = 30 * time.Second
-	keepAlive      = 30 * time.Second
+	maxIdle      = 1024      // one host may have them all, so that a wide fan-out does not shake hands again
+	bufferSize   = 16 << 10  // one TLS record
+	maxFrameSize = 256 << 10 // of HTTP/2
+	dialTimeout  = 30 * time.Second
+	keepAlive    = 30 * time.Second
 )
 
 // newCore takes a nil base to mean a pool of our own.
@@ -77,7 +76,7 @@ func boundHTTP2(t *http.Transport) func(tls.ConnectionState) error {
 
 func pooledTransport() *http.Transport {
 	t := cleanhttp.DefaultPooledTransport()
-	t.MaxIdleConnsPerHost, t.MaxIdleConns = maxIdlePerHost, maxIdle
+	t.MaxIdleConnsPerHost, t.MaxIdleConns = maxIdle, maxIdle
 	t.ReadBufferSize, t.WriteBufferSize = bufferSize, bufferSize
 	t.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter, MaxReadFrameSize: maxFrameSize}
 	// net/http reports a failed CONNECT by the proxy's reason phrase alone.

@@ -68,7 +68,7 @@ func (r *result) buffer(limit int64) {
 
 // readHead waits for the response body to begin. A break before that becomes the error.
 func (r *result) readHead() *peek.Head {
-	head, err := peek.ReadHead(r.resp.Body)
+	head, err := peek.ReadHead(r.resp)
 	if err != nil {
 		body := r.resp.Body
 		r.resp, r.err = nil, err

@@ -17,13 +17,17 @@ type Head struct {
 	err  error // what follows data
 }
 
-// ReadHead waits for the first bytes of body. It returns the error, if one comes
+// ReadHead waits for the first bytes of resp.Body. It returns the error, if one comes
 // before them. An empty body is no error.
-func ReadHead(body io.Reader) (*Head, error) {
-	h := &Head{data: make([]byte, headSize)}
+func ReadHead(resp *http.Response) (*Head, error) {
+	size := int64(headSize)
+	if resp.ContentLength > 0 {
+		size = min(size, resp.ContentLength)
+	}
+	h := &Head{data: make([]byte, size)}
 	n := 0
 	for n == 0 && h.err == nil {
-		n, h.err = body.Read(h.data)
+		n, h.err = resp.Body.Read(h.data)
 	}
 	if h.data = h.data[:n]; n == 0 && h.err != io.EOF {
 		return nil, h.err
