@@ -200,7 +200,7 @@ func (p *Pass) horizon(terms Terms, now clock.Time) clock.Time {
 	case p.last == Limited:
 		return p.first.Add(limitedPatience)
 	case terms.InHandler && h.failingSince != 0:
-		return min(usual, h.failingSince.Add(handlerPatience))
+		return min(h.failingSince, p.firstSent).Add(handlerPatience)
 	case h.recovered > p.first && !h.down && !h.rationed(now):
 		return max(usual, min(usual, h.recovered).Add(afterRecovery).Add(p.inAttempts))
 	}
