@@ -85,9 +85,8 @@ func (c *call) backOff(last *result) (clock.Time, stop) {
 	case x.interrupt().Fired():
 		return 0, stop{reason: ReasonCanceled}
 	}
-	if x.route.EscapesWait(now) {
-		last.advice.Wait, last.minWait = 0, 0
-	}
+	longest := x.route.LongestWait(now)
+	last.advice.Wait, last.minWait = min(last.advice.Wait, longest), min(last.minWait, longest)
 	// Under Pace, waiting in the key's queue keeps the request's place.
 	inQueue := c.pass.Holds(last.asked())
 	wait, reason := planWait(p, x, last, limits, now, inQueue)

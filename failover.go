@@ -3,6 +3,7 @@ package httpretry
 import (
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
@@ -38,7 +39,8 @@ func moveTo(req *http.Request, host string) {
 
 // reportToRoute tells the call's route what r says of its member.
 func reportToRoute(x *exchange, r *result) failover.News {
-	if r.gaveUpInside && !x.interrupt().Fired() && (r.resp == nil || r.resp.StatusCode >= http.StatusInternalServerError) {
+	failedInside := r.gaveUpInside && !x.interrupt().Fired() && (r.resp == nil || r.resp.StatusCode >= http.StatusInternalServerError)
+	if failedInside || outlastedDeadline(x, r) {
 		return x.route.Failed(clock.Now(), 0, false)
 	}
 	switch r.kind {
@@ -48,4 +50,15 @@ func reportToRoute(x *exchange, r *result) failover.News {
 		return x.route.Failed(clock.Now(), r.asked(), r.harmless)
 	}
 	return failover.News{}
+}
+
+// outlastedDeadline reports whether the caller's deadline came while r waited for an
+// answer. With no AttemptTimeout, that is the only sign of a member that hangs.
+func outlastedDeadline(x *exchange, r *result) bool {
+	if r.err == nil {
+		return false
+	}
+	deadline, has := x.ctx.Deadline()
+	ago := time.Since(deadline)
+	return has && ago >= 0 && ago < clock.Now().Sub(r.start)
 }

@@ -176,6 +176,41 @@ func TestFailoverLearnsFromATransportInTheBase(t *testing.T) {
 	}
 }
 
+func TestFailoverWaitsForTheMemberThatIsReadyFirst(t *testing.T) {
+	for _, order := range []string{"ab", "ba"} {
+		virtual(t, order, func(t *testing.T) {
+			base, began := originsWith(map[string]httpmock.Responder{
+				"a": during(sec, status(503, "Retry-After", "4")), "b": status(503, "Retry-After", "3600"),
+			}), time.Now()
+			do(httpretry.NewTransport(base, httpretry.Failover("http://a", "http://b")), getAt(t.Context(), "http://"+order[:1]))
+			assert.Equal(t, order+"a", base.taken())
+			assertBetween(t, 4*sec, 6*sec, time.Since(began))
+		})
+	}
+}
+
+func TestFailoverLeavesAMemberThatOutlastsDeadlines(t *testing.T) {
+	for name, c := range map[string]struct {
+		deadline, cancel time.Duration
+		last             string
+	}{"a deadline": {sec, time.Hour, "b"}, "one that had passed": {0, time.Hour, "a"}, "a cancellation": {time.Hour, sec, "a"}} {
+		virtual(t, name, func(t *testing.T) {
+			base := originsWith(map[string]httpmock.Responder{"a": during(3*sec, hang)})
+			rt := httpretry.NewTransport(base, threeOrigins)
+			for range 2 {
+				ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
+				time.AfterFunc(c.cancel, cancel)
+				require.Error(t, do(rt, getAt(ctx, "http://a")).err)
+			}
+			base.taken()
+			ctx, cancel := context.WithTimeout(t.Context(), ms)
+			defer cancel()
+			do(rt, getAt(ctx, "http://a"))
+			assert.Equal(t, c.last, base.taken())
+		})
+	}
+}
+
 func TestAWriteIsTheLastChoiceForAProbe(t *testing.T) {
 	for name, c := range map[string]struct {
 		answer httpmock.Responder

@@ -20,8 +20,9 @@ type Route struct {
 	stays            bool // its answer was no reason to leave it
 	pinned           bool // no answer is
 	tried            set
-	held             set // those that asked for a wait
-	heldUntil        clock.Time
+	// heldUntil is when the wait that each member asked for ends. It is nil until one asks,
+	// and copies of the Route never change it in place.
+	heldUntil []clock.Time
 }
 
 type set uint64
@@ -114,7 +115,7 @@ func (r *Route) inTurn(now clock.Time) int {
 	for _, mustBeUp := range [...]bool{true, false} {
 		for step := 1; step <= n; step++ {
 			i := (r.at + step) % n
-			if (!r.held.has(i) || now >= r.heldUntil) && (!mustBeUp || r.member(i).up()) {
+			if (r.heldUntil == nil || now >= r.heldUntil[i]) && (!mustBeUp || r.member(i).up()) {
 				return i
 			}
 		}
@@ -129,10 +130,13 @@ func (r *Route) MovesOn(now clock.Time) bool {
 	return r.tried != 0 && !r.stays && r.untried(func(m *member) bool { return m.up() || m.due(now, r.write) }) >= 0
 }
 
-// EscapesWait reports whether the member of the latest attempt has asked for a wait, and
-// the next attempt goes to one that has not.
-func (r *Route) EscapesWait(now clock.Time) bool {
-	return !r.stays && r.held.has(r.at) && now < r.heldUntil && r.inTurn(now) != r.at
+// LongestWait returns how long the next attempt need wait at most, whatever the member
+// of the latest has asked for: another member may be ready sooner.
+func (r *Route) LongestWait(now clock.Time) time.Duration {
+	if r.stays || r.heldUntil == nil || r.heldUntil[r.at] <= max(now, slices.Min(r.heldUntil)) {
+		return clock.Forever
+	}
+	return max(slices.Min(r.heldUntil).Sub(now), 0)
 }
 
 // Answered records that the member of the latest attempt is at work, whatever it said.
@@ -151,13 +155,23 @@ func (r *Route) Failed(now clock.Time, asked time.Duration, harmless bool) News 
 		return News{}
 	}
 	if asked > 0 {
-		r.held, r.heldUntil = r.held|1<<r.at, max(r.heldUntil, now.Add(asked))
+		r.hold(r.at, now.Add(asked))
 	}
 	o := &r.group.origins[r.at]
 	return r.health.members.Obtain(o.key, now, func(m *member) { m.host = o.host }).failed(now, harmless)
 }
 
+func (r *Route) hold(i int, until clock.Time) {
+	held := make([]clock.Time, len(r.group.origins))
+	copy(held, r.heldUntil)
+	held[i] = max(held[i], until)
+	r.heldUntil = held
+}
+
 // Merge adds what a copy of the Route has learned.
 func (r *Route) Merge(other *Route) {
-	r.tried, r.held, r.heldUntil = r.tried|other.tried, r.held|other.held, max(r.heldUntil, other.heldUntil)
+	r.tried |= other.tried
+	for i, until := range other.heldUntil {
+		r.hold(i, until)
+	}
 }
