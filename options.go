@@ -99,7 +99,8 @@ func Budget(on bool) Option {
 // Pace makes the requests for which key returns the same string share a rate
 // limit. After a 429, or a response that reports nothing remaining, they all hold
 // back until the reset, first attempts included, and then go in order at a rate
-// that the server has shown it accepts. The default, nil, is off.
+// that the server has shown it accepts. A stray 429 among many successes holds back
+// only its own request. The default, nil, is off.
 //
 // A request whose wait would pass its deadline or the limits of [MaxElapsed] fails
 // at once, unsent, with an [*Error] whose Wait is the time to the reset. A key may

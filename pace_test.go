@@ -3,6 +3,7 @@ package httpretry_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -151,6 +152,21 @@ func TestAStrayRefusalLeavesTheKeyOpen(t *testing.T) {
 				do(rt, as(t.Context(), "a"))
 			}
 			assert.Equal(t, c.want, m.sentAt()[c.accepted+1])
+		})
+	}
+}
+
+func TestAQuietKeyDoesNotTakeItsOwnTrafficForTheLimit(t *testing.T) {
+	for _, c := range []struct{ gap, asked time.Duration }{{sec, ms}, {3 * sec, ms}, {8 * sec, ms}, {8 * sec, sec}} {
+		virtual(t, fmt.Sprint(c), func(t *testing.T) {
+			stray := status(429, "Retry-After", c.asked.String())
+			rt := httpretry.NewTransport(script(stray, ok, stray, ok), byToken)
+			do(rt, get(t.Context()))
+			time.Sleep(c.gap)
+			do(rt, get(t.Context()))
+			began := time.Now()
+			assert.Equal(t, 20, successes(burst(20, 0, gets(t.Context(), rt))))
+			assert.Less(t, time.Since(began), 3*sec)
 		})
 	}
 }

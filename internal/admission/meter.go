@@ -151,7 +151,7 @@ func (m *meter) startRun(now clock.Time, hold time.Duration) {
 	} else if m.phase == cruising && accepted > 4*minSample {
 		m.noise = max(m.noise-1, 0)
 	}
-	if m.phase == unpaced || tooFast || accepted == 0 || hold > longHold {
+	if m.phase == unpaced || tooFast || accepted == 0 || hold > longHold || m.showsDemand(length, hold) {
 		m.phase, m.burst = searching, accepted
 		m.rate = max(float64(accepted)/(length+hold).Seconds(), minSearchRate, least)
 	} else {
@@ -159,6 +159,13 @@ func (m *meter) startRun(now clock.Time, hold time.Duration) {
 	}
 	m.hold, m.marks = hold, append(m.marks[:0], mark{at: now})
 	m.sent, m.refused, m.ended = 0, 0, false
+}
+
+// showsDemand reports whether a run was slow for want of requests, and so tells nothing
+// of the limit: it went far slower than it might have, or than the hold would explain.
+func (m *meter) showsDemand(length, hold time.Duration) bool {
+	rate := float64(m.sent) / length.Seconds()
+	return rate < min(m.rate, minSearchRate)/2 || rate <= minSearchRate && rate*hold.Seconds() < 0.1
 }
 
 // shown is the highest rate that any final stretch of the run proves: its
