@@ -2,6 +2,7 @@ package httpretry_test
 
 import (
 	"context"
+	"strconv"
 	"testing"
 	"time"
 
@@ -53,9 +54,10 @@ func TestAdjustWait(t *testing.T) {
 			assert.Equal(t, c.took, seen.retries[0].Wait)
 		})
 	}
-	for code, most := range map[int]int{503: 14, 429: 32} {
-		virtual(t, "no wait is no storm", func(t *testing.T) {
-			assertBetween(t, 4, most, do(httpretry.NewTransport(script(status(code)), to(0)), get(t.Context())).attempts)
+	for _, code := range []int{503, 429} {
+		virtual(t, "no wait is no storm against "+strconv.Itoa(code), func(t *testing.T) {
+			assert.Equal(t, 4, do(httpretry.NewTransport(script(status(code)), to(0)), get(t.Context())).attempts)
+			assert.Greater(t, do(httpretry.NewTransport(script(status(code)), to(sec)), get(t.Context())).attempts, 10)
 		})
 	}
 }

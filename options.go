@@ -61,6 +61,7 @@ func Delay(b Backoff) Option {
 //
 // The deadline and [MaxElapsed] apply to what f returns. So does the limit of 60 s on a
 // server's wait, if f lengthens the wait. The [Budget] and [Pace] may still hold a retry back.
+// A wait that f cuts below 500 ms earns no attempt beyond the default four.
 func AdjustWait(f func(Event) time.Duration) Option {
 	if f == nil {
 		return invalid("AdjustWait(nil)", "the function must not be nil")

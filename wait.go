@@ -16,6 +16,9 @@ const (
 	// maxSpread bounds the jitter on a server's wait. With more, those who come back
 	// first would use up a new quota before the others had asked.
 	maxSpread = time.Second
+	// minPatientWait keeps the attempts beyond the count, which are for outlasting an
+	// outage, from being spent all at once by AdjustWait.
+	minPatientWait = 500 * time.Millisecond
 	// maxLookAhead bounds the work of adding up a caller's delays.
 	maxLookAhead = 1000
 )
@@ -76,6 +79,9 @@ func planWait(p *policy, x *exchange, last *result, l limits, now clock.Time, in
 	}
 	if p.adjustWait != nil {
 		adjusted := max(p.adjustWait(eventOf(x, last, stop{wait: wait})), 0)
+		if last.number >= p.maxAttempts && adjusted < min(wait, minPatientWait) {
+			return 0, ReasonAttempts
+		}
 		if adjusted > wait { // it may come of what the server said
 			asked = adjusted
 		}
