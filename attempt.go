@@ -33,6 +33,14 @@ type attempt struct {
 	trip  paths.Trip
 }
 
+// follow makes a the attempt after last, in a call that began at the given time.
+func (a *attempt) follow(last *result, began clock.Time) {
+	a.number, a.start = last.number+1, began
+	if last.number > 0 {
+		a.start, a.retry, a.uncertain = clock.Now(), last.failed(), last.uncertain || !last.harmless
+	}
+}
+
 // prepare makes the attempt's request. A first attempt that needs nothing of its
 // own sends the caller's.
 func (a *attempt) prepare(p *policy, x *exchange) {
@@ -72,7 +80,8 @@ func (a *attempt) prepare(p *policy, x *exchange) {
 
 // send makes the attempt, and leaves in r what came back, not yet judged.
 func (a *attempt) send(p *policy, x *exchange, r *result) {
-	*r = result{attempt: *a} // from here on, discarding r cleans up after a panic
+	*r = result{}
+	r.attempt = *a // from here on, discarding r cleans up after a panic
 	method, redirect := a.sent.Method, a.sent.Response
 	x.counts.add(a, x.resuming())
 	r.resp, r.err = a.trip.Send(x.base, a.sent)

@@ -38,7 +38,8 @@ func (c *call) run(last *result) stop {
 				return s
 			}
 		}
-		next, s := c.admit(last, due)
+		var next attempt
+		s = c.admit(&next, last, due)
 		if s.reason != "" {
 			return s
 		}
@@ -48,8 +49,8 @@ func (c *call) run(last *result) stop {
 		}
 		last.discard()
 		next.member = c.exchange.route.Next(next.start)
-		if mayHedge(&c.policy, &c.exchange, next) {
-			sendHedged(c, next, last)
+		if mayHedge(&c.policy, &c.exchange, &next) {
+			sendHedged(c, &next, last)
 		} else {
 			next.prepare(&c.policy, &c.exchange)
 			next.send(&c.policy, &c.exchange, last)
@@ -107,13 +108,13 @@ func (c *call) backOff(last *result) (clock.Time, stop) {
 	return now.Add(wait), x.unlessCanceled(stop{})
 }
 
-// admit waits until the budget and Pace allow the attempt after last, and returns it.
-func (c *call) admit(last *result, due clock.Time) (attempt, stop) {
+// admit waits until the budget and Pace allow next, the attempt after last.
+func (c *call) admit(next *attempt, last *result, due clock.Time) stop {
 	p, x := &c.policy, &c.exchange
-	next := last.successor(x.began)
+	next.follow(last, x.began)
 	next.troubled = !x.native && (next.retry || c.pass.Troubled(next.start))
 	if c.pass.TryAdmit(next.start) {
-		return next, stop{}
+		return stop{}
 	}
 	limits := limitsOf(p, x)
 	terms := termsOf(p, x, limits)
@@ -133,7 +134,7 @@ func (c *call) admit(last *result, due clock.Time) (attempt, stop) {
 	}
 	s = x.unlessCanceled(s)
 	s.queued = next.queued
-	return next, s
+	return s
 }
 
 // judge gives r its verdict, and tells admission and the route.
@@ -151,7 +152,7 @@ func (c *call) judge(r *result) {
 	if !r.uneventful() || p.hooks.len() > 0 {
 		r.end = clock.Now()
 	}
-	observeHealth(p, x, x.saved.URL().Host, c.pass.Report(outcomeOf(p, r, c.pass.Paced())))
+	observeHealth(p, x, x.saved.URL().Host, reportToAdmission(p, r, &c.pass))
 	if p.failover != nil {
 		observeHealth(p, x, hostOf(x, r), admission.News(reportToRoute(x, r)))
 	}
@@ -167,7 +168,7 @@ func (c *call) open(core *core, original, req *http.Request) {
 	if p.failover != nil { // with a budget each, a retry would queue for one member while another is up
 		key = p.failover.Key()
 	}
-	c.pass = core.admission.Open(req.URL.Host, key, p.budgeted)
+	c.pass.Open(&core.admission, req.URL.Host, key, p.budgeted)
 	if p.paceKey != nil {
 		c.pass.Pace(p.paceKey(original), x.began)
 	}

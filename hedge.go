@@ -36,7 +36,7 @@ func HedgeQuantile(q float64) Option {
 }
 
 // mayHedge reports whether a may get a hedge.
-func mayHedge(p *policy, x *exchange, a attempt) bool {
+func mayHedge(p *policy, x *exchange, a *attempt) bool {
 	if p.hedgeAfter == 0 && p.hedgeQuantile == 0 || a.number > 1 {
 		return false
 	}
@@ -49,7 +49,7 @@ func mayHedge(p *policy, x *exchange, a attempt) bool {
 
 // sendHedged makes the first attempt of c, and a hedge if that is slow. It leaves the
 // better result, judged, in last.
-func sendHedged(c *call, first attempt, last *result) {
+func sendHedged(c *call, first *attempt, last *result) {
 	p, x := &c.policy, &c.exchange
 	c.pass.EarnHedge(first.start)
 	delay := p.hedgeAfter
@@ -99,7 +99,7 @@ type runner struct {
 	finished bool
 }
 
-func (r *race) run(c *call, first attempt, delay time.Duration, last *result) {
+func (r *race) run(c *call, first *attempt, delay time.Duration, last *result) {
 	p, x := &c.policy, &c.exchange
 	timer := time.AfterFunc(delay, r.runHedge)
 	defer r.end()
@@ -201,7 +201,7 @@ func (r *race) startHedge() *runner {
 	if r.over || x.interrupt().Fired() {
 		return nil
 	}
-	x.paths.Report(r.firstTrip, paths.Overdue)
+	x.paths.Report(&r.firstTrip, paths.Overdue)
 	if now >= limitsOf(p, x).first() || !r.call.pass.TryHedge(now) {
 		return nil
 	}

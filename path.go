@@ -24,14 +24,15 @@ func DialContext(d *net.Dialer) func(ctx context.Context, network, addr string) 
 
 // choosePath steers the attempt's request, which must be complete, around what has failed.
 func (a *attempt) choosePath(x *exchange) {
-	a.trip = x.paths.Begin(a.sent, paths.Attempt{
+	troubled := x.paths.Begin(&a.trip, a.sent.URL.Host, a.start)
+	if !troubled {
+		return
+	}
+	x.paths.Steer(&a.trip, a.sent, paths.Attempt{
 		Start: a.start, Retry: a.retry, Hedge: a.hedge,
 		Resendable: resendable(a.sent, x.native && a.number > 1),
 	})
 	ctx := a.trip.Context()
-	if ctx == nil {
-		return
-	}
 	traced := a.sent.WithContext(ctx)
 	traced.Close = traced.Close || a.trip.Closes() && !isUpgrade(x)
 	if a.sent == x.req {
@@ -59,7 +60,7 @@ func reportPath(x *exchange, r *result) {
 	outcome := pathOutcome(r)
 	switch {
 	case r.sent != nil:
-		x.paths.Report(r.trip, outcome)
+		x.paths.Report(&r.trip, outcome)
 	case outcome == paths.Silent: // a body that is to be resumed has stalled
 		x.paths.ReportStall(hostOf(x, r))
 	}

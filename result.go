@@ -32,14 +32,6 @@ func (r *result) acceptable() bool { return r.verdict == Final && r.err == nil &
 // uneventful reports whether the result ends a call that neither waited nor retried.
 func (r *result) uneventful() bool { return r.number == 1 && r.queued == 0 && !r.failed() }
 
-// successor returns the attempt that follows r, in a call that began at the given time.
-func (r *result) successor(began clock.Time) attempt {
-	if r.number == 0 {
-		return attempt{number: 1, start: began}
-	}
-	return attempt{number: r.number + 1, start: clock.Now(), retry: r.failed(), uncertain: r.uncertain || !r.harmless}
-}
-
 // discard closes the response, if there is one, and ends the attempt.
 func (r *result) discard() {
 	resp, watch := r.resp, r.watch

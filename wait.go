@@ -124,25 +124,27 @@ func termsOf(p *policy, x *exchange, l limits) admission.Terms {
 	}
 }
 
-// outcomeOf is what admission is told of r.
-func outcomeOf(p *policy, r *result, paced bool) admission.Outcome {
-	o := admission.Outcome{Kind: r.kind, Start: r.start, Final: !r.failed(), Last: r.number >= p.maxAttempts}
-	if r.kind != admission.Succeeded {
-		o.End = clock.Now()
+// reportToAdmission tells pass what r says of the host and of the rate limit.
+func reportToAdmission(p *policy, r *result, pass *admission.Pass) admission.News {
+	o := admission.Outcome{Kind: r.kind, Start: r.start, End: r.end, Final: !r.failed(), Last: r.number >= p.maxAttempts}
+	if pass.Paced() && r.resp != nil {
+		o.Hold, o.Exhausted = holdOf(p, r)
 	}
-	if !paced || r.resp == nil {
-		return o
-	}
+	return pass.Report(&o)
+}
+
+// holdOf returns for how long the response in r closes a rate limit, and whether it
+// says that nothing remains.
+func holdOf(p *policy, r *result) (hold time.Duration, exhausted bool) {
 	advice := r.advice
 	if r.resp.StatusCode < http.StatusBadRequest {
 		advice = retryafter.Limit(r.resp.Header)
 	}
-	o.Exhausted = advice.Exhausted
 	switch {
 	case r.kind == admission.Limited && !r.namesWait():
-		o.Hold = backoff(p, r, r.number)
+		hold = backoff(p, r, r.number)
 	case r.kind == admission.Limited || advice.Exhausted:
-		o.Hold = max(advice.Wait, r.minWait)
+		hold = max(advice.Wait, r.minWait)
 	}
-	return o
+	return hold, advice.Exhausted
 }

@@ -67,7 +67,7 @@ const (
 // Outcome is how an attempt ended.
 type Outcome struct {
 	Kind       Kind
-	Start, End clock.Time    // End may be zero for a success
+	Start, End clock.Time    // End is zero if the clock was not read
 	Hold       time.Duration // how long the rate limit is closed
 	Exhausted  bool          // the server says that nothing remains of it
 	Final      bool          // no retry is wanted

@@ -28,7 +28,8 @@ func virtual(t *testing.T, name string, f func(*testing.T, *Controller)) {
 }
 
 func open(c *Controller) *Pass {
-	p := c.Open(hostName, table.KeyOf(hostName), true)
+	var p Pass
+	p.Open(c, hostName, table.KeyOf(hostName), true)
 	return &p
 }
 
@@ -42,7 +43,7 @@ func attempt(t *testing.T, p *Pass, o Outcome, took time.Duration) News {
 	o.Start = clock.Now()
 	require.True(t, p.TryAdmit(o.Start))
 	time.Sleep(took)
-	return p.Report(o)
+	return p.Report(&o)
 }
 
 // succeed makes a call whose first attempt succeeds.
@@ -85,12 +86,14 @@ func TestAHealthySuccessTakesNoLockAndAllocatesNothing(t *testing.T) {
 	defer h.mu.Unlock()
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
 		h.sampleAt.Store(0)
-		p, now := c.Open(hostName, key, true), clock.Now()
+		var p Pass
+		p.Open(c, hostName, key, true)
+		now := clock.Now()
 		p.Pace("key", now)
 		if !p.TryAdmit(now) {
 			t.Error("a first attempt was held back")
 		}
-		p.Report(Outcome{Kind: Succeeded, Start: now, Final: true})
+		p.Report(&Outcome{Kind: Succeeded, Start: now, Final: true})
 		p.Close()
 	}))
 }
@@ -115,7 +118,7 @@ func TestConcurrentCallsLeaveNothingBehind(t *testing.T) {
 					}
 					o := Outcome{Kind: kinds[int(turn.Add(1))%len(kinds)], Start: clock.Now()}
 					time.Sleep(time.Duration(len(troubles(c))+i%5) * ms)
-					p.Report(o)
+					p.Report(&o)
 					if o.Kind == Succeeded {
 						return
 					}

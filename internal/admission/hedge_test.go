@@ -23,7 +23,8 @@ func TestHedgeCredit(t *testing.T) {
 			sent := 0
 			for i := range 400 {
 				host := strconv.Itoa(i % hosts)
-				p := c.Open(host, table.KeyOf(host), true)
+				var p Pass
+				p.Open(c, host, table.KeyOf(host), true)
 				if hedges(&p) {
 					sent++
 				}

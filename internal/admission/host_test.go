@@ -66,7 +66,7 @@ func TestWaitingInLine(t *testing.T) {
 				defer p.Close()
 				answer, _ := p.Wait(unlimited(), interrupt)
 				if answer == Admitted {
-					p.Report(Outcome{Kind: Unavailable, Start: clock.Now()})
+					p.Report(&Outcome{Kind: Unavailable, Start: clock.Now()})
 				}
 				answers <- answer
 			}()

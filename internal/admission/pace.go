@@ -124,7 +124,7 @@ func (g *gate) wait(terms Terms, interrupt clock.Interrupt) (ok bool, left time.
 }
 
 // report tells the key how an attempt ended.
-func (g *gate) report(o Outcome) {
+func (g *gate) report(o *Outcome) {
 	refused := o.Kind == Limited
 	g.held = false
 	switch {

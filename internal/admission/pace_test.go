@@ -62,7 +62,7 @@ func TestPaceLearnsTheRate(t *testing.T) {
 					tokens, o.Kind, o.Hold = tokens-1, Succeeded, 0
 				}
 				count[o.Kind]++
-				p.Report(o)
+				p.Report(&o)
 				p.Close()
 			}
 			assert.Greater(t, float64(count[Succeeded]), 0.8*rate*length.Seconds())

@@ -52,10 +52,10 @@ type Pass struct {
 	spent            bool          // its last failure used up the policy's count
 }
 
-// Open returns a Pass for a call to a host. Hosts that are given the same key count as
-// one. If budgeted is unset, the call's retries never wait for the host.
-func (c *Controller) Open(host string, key table.Key, budgeted bool) Pass {
-	return Pass{controller: c, name: host, key: key, host: c.hosts.Get(key), budgeted: budgeted}
+// Open readies the zero Pass for a call to a host. Hosts that are given the same key
+// count as one. If budgeted is unset, the call's retries never wait for the host.
+func (p *Pass) Open(c *Controller, host string, key table.Key, budgeted bool) {
+	p.controller, p.name, p.key, p.host, p.budgeted = c, host, key, c.hosts.Get(key), budgeted
 }
 
 // Troubled reports whether the host has failed in the last half minute.
@@ -226,7 +226,7 @@ func (p *Pass) Extension(terms Terms) clock.Time {
 }
 
 // Report records how the attempt that was admitted last has ended.
-func (p *Pass) Report(o Outcome) News {
+func (p *Pass) Report(o *Outcome) News {
 	if p.gate.isSet() {
 		p.gate.report(o)
 	}
@@ -277,7 +277,7 @@ func (p *Pass) Report(o Outcome) News {
 }
 
 // reckon works out how many more attempts the call is owed. It needs the host's lock.
-func (p *Pass) reckon(o Outcome, now clock.Time) {
+func (p *Pass) reckon(o *Outcome, now clock.Time) {
 	h := p.host
 	allFail := h.successSent <= p.firstSent && h.failingSince != 0 && (h.down || o.Last)
 	hostsFault := p.waited || allFail || h.echoes >= echoesFullAt

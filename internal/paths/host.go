@@ -116,7 +116,7 @@ func (h *host) shuns(c connection) bool {
 }
 
 // current reports whether t took the path that the host still uses. It needs the lock.
-func (h *host) current(t Trip) bool {
+func (h *host) current(t *Trip) bool {
 	if t.pool != h.pool.Load().ifOpen() {
 		return false
 	}
@@ -126,9 +126,9 @@ func (h *host) current(t Trip) bool {
 	return t.trace.plan.era == h.era
 }
 
-func (h *host) onSpare(t Trip) bool { return t.pool != nil && t.pool == h.spare }
+func (h *host) onSpare(t *Trip) bool { return t.pool != nil && t.pool == h.spare }
 
-func (h *host) succeed(t Trip, now clock.Time) {
+func (h *host) succeed(t *Trip, now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if t.trace != nil {
@@ -151,7 +151,7 @@ func (h *host) succeed(t Trip, now clock.Time) {
 	}
 }
 
-func (h *host) fail(t Trip, o Outcome, now clock.Time) {
+func (h *host) fail(t *Trip, o Outcome, now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	first := !h.troubled(now)
@@ -180,7 +180,7 @@ func (h *host) fail(t Trip, o Outcome, now clock.Time) {
 
 // lose weighs an attempt that got no answer. If others have had one since it began, it
 // was only a slow call.
-func (h *host) lose(t Trip, o Outcome, now clock.Time) {
+func (h *host) lose(t *Trip, o Outcome, now clock.Time) {
 	http1 := t.trace != nil && t.trace.http1
 	if h.worked < t.start && (!http1 || t.trace.conn.reused) {
 		if h.doubt.since == 0 {

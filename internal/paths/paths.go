@@ -82,7 +82,7 @@ type Trip struct {
 }
 
 // Via returns what the attempt is to be sent through.
-func (t Trip) Via(base http.RoundTripper) http.RoundTripper {
+func (t *Trip) Via(base http.RoundTripper) http.RoundTripper {
 	if t.pool == nil {
 		return base
 	}
@@ -93,7 +93,7 @@ func (t Trip) Via(base http.RoundTripper) http.RoundTripper {
 //
 // If a body overflows its buffer, net/http takes the error of a skipped connection for
 // the body's own and does not go on to another. Send then does so for it.
-func (t Trip) Send(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+func (t *Trip) Send(base http.RoundTripper, req *http.Request) (*http.Response, error) {
 	resp, err := t.Via(base).RoundTrip(req)
 	for err != nil && t.trace != nil && req.GetBody != nil && t.trace.endedBySkip(err) {
 		t.trace.moveOn()
@@ -111,7 +111,7 @@ func (t Trip) Send(base http.RoundTripper, req *http.Request) (*http.Response, e
 }
 
 // Skips counts the connections that the attempt was given and left with nothing sent.
-func (t Trip) Skips() int {
+func (t *Trip) Skips() int {
 	if t.trace == nil {
 		return 0
 	}
@@ -121,22 +121,31 @@ func (t Trip) Skips() int {
 }
 
 // Context returns the context that the attempt must have, or nil if its own will do.
-func (t Trip) Context() context.Context {
+func (t *Trip) Context() context.Context {
 	if t.trace == nil {
 		return nil
 	}
 	return t.trace
 }
 
-// Closes reports whether the attempt is to carry Request.Close. It then has a Context.
-func (t Trip) Closes() bool { return t.trace != nil && t.trace.plan.close }
+// Closes reports whether the attempt is to carry Request.Close.
+func (t *Trip) Closes() bool { return t.trace != nil && t.trace.plan.close }
 
-// Begin chooses the path for req, which it only reads.
-func (r *Router) Begin(req *http.Request, a Attempt) Trip {
-	trip, h := r.usual(req.URL.Host, a.Start)
-	if h == nil || !h.troubled(a.Start) {
-		return trip
+// Begin sets trip to the path that host usually takes. If the host
+// has failed lately it returns true, and Steer must follow.
+func (r *Router) Begin(trip *Trip, host string, start clock.Time) (troubled bool) {
+	trip.host, trip.start = host, start
+	h := r.find(host)
+	if h == nil {
+		return false
 	}
+	trip.pool = h.pool.Load().ifOpen()
+	return h.troubled(start)
+}
+
+// Steer changes trip to avoid what has failed. It only reads req.
+func (r *Router) Steer(trip *Trip, req *http.Request, a Attempt) {
+	h := r.hosts.Obtain(table.KeyOf(trip.host), a.Start, nil)
 	if r.NewPool != nil {
 		trip.pool = h.choosePool(a, func() *pool { return r.pools.open(r.NewPool()) })
 		r.pools.sweep()
@@ -145,16 +154,6 @@ func (r *Router) Begin(req *http.Request, a Attempt) Trip {
 	if trip.trace.plan.closeIdle {
 		r.closeIdle(a.Start)
 	}
-	return trip
-}
-
-// usual returns the path that a request takes while its host, which may be nil, is well.
-func (r *Router) usual(name string, now clock.Time) (Trip, *host) {
-	trip, h := Trip{host: name, start: now}, r.find(name)
-	if h != nil {
-		trip.pool = h.pool.Load().ifOpen()
-	}
-	return trip, h
 }
 
 // find returns nil for a host that has not failed.
@@ -176,7 +175,7 @@ func (r *Router) closeIdle(now clock.Time) {
 }
 
 // Report says how an attempt went. Overdue may be followed by another outcome.
-func (r *Router) Report(t Trip, o Outcome) {
+func (r *Router) Report(t *Trip, o Outcome) {
 	switch o {
 	case Unknown:
 		return
@@ -197,9 +196,9 @@ func (r *Router) Report(t Trip, o Outcome) {
 // ReportStall says that a response body from a host has timed out. Its attempt was
 // reported long ago, so the path that the host uses now is blamed.
 func (r *Router) ReportStall(host string) {
-	trip, _ := r.usual(host, clock.Now())
-	trip.stalled = true
-	r.Report(trip, Silent)
+	trip := Trip{stalled: true}
+	r.Begin(&trip, host, clock.Now())
+	r.Report(&trip, Silent)
 }
 
 // CloseIdleConnections closes those of the pools that the Router has made.

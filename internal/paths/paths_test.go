@@ -22,8 +22,12 @@ import (
 	"github.com/httpretry/httpretry/internal/testkit"
 )
 
-func begin(r *Router, host string, retry bool) Trip {
-	return r.Begin(&http.Request{URL: &url.URL{Host: host}}, Attempt{Start: clock.Now(), Retry: retry, Resendable: true})
+func begin(r *Router, host string, retry bool) *Trip {
+	trip, now := new(Trip), clock.Now()
+	if r.Begin(trip, host, now) {
+		r.Steer(trip, &http.Request{URL: &url.URL{Host: host}}, Attempt{Start: now, Retry: retry, Resendable: true})
+	}
+	return trip
 }
 
 func usersRouter() *Router { return &Router{CloseIdle: func() {}} }
@@ -46,7 +50,7 @@ func (c *fakeConn) SetWriteDeadline(time.Time) error {
 func (c *fakeConn) Write([]byte) (int, error) { return 0, net.ErrClosed }
 
 // use plays an attempt on conn, whose first header field is the one given.
-func use(r *Router, conn *fakeConn, field, value string, o Outcome) Trip {
+func use(r *Router, conn *fakeConn, field, value string, o Outcome) *Trip {
 	trip := begin(r, "api", true)
 	if ctx := trip.Context(); ctx != nil {
 		hooks := httptrace.ContextClientTrace(ctx)
@@ -142,7 +146,7 @@ func TestAUsersIdleConnectionsAreSeldomClosed(t *testing.T) {
 	r := &Router{CloseIdle: func() { closes++ }}
 	for _, host := range []string{"a", "b", "c"} {
 		r.Report(begin(r, host, false), Silent)
-		r.Begin(&http.Request{URL: &url.URL{Host: host}}, Attempt{Start: clock.Now(), Retry: true})
+		r.Steer(&Trip{host: host}, &http.Request{URL: &url.URL{Host: host}}, Attempt{Start: clock.Now(), Retry: true})
 	}
 	assert.Equal(t, 1, closes)
 }

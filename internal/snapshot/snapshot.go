@@ -17,26 +17,25 @@ type Request struct {
 	req    http.Request
 	url    url.URL
 	fields []field
+	absent []string // headers with no values, which tells net/http to leave them out
 }
 
 // field is one value of a header. Those of one header are adjacent.
-type field struct {
-	name, value string
-	absent      bool // the header has no values, which tells net/http to leave it out
-}
+type field struct{ name, value string }
 
 var pool = sync.Pool{New: func() any { return &Request{fields: make([]field, 0, 8)} }}
 
 // Take copies req, which must have a URL, without allocating.
 func Take(req *http.Request) *Request {
 	s := pool.Get().(*Request)
-	s.req, s.url = *req, *req.URL
+	s.req = *req
+	s.url = *req.URL
 	for name, values := range req.Header {
 		if len(values) == 0 {
-			s.fields = append(s.fields, field{name: name, absent: true})
+			s.absent = append(s.absent, name)
 		}
 		for _, value := range values {
-			s.fields = append(s.fields, field{name: name, value: value})
+			s.fields = append(s.fields, field{name, value})
 		}
 	}
 	return s
@@ -44,13 +43,15 @@ func Take(req *http.Request) *Request {
 
 // Free recycles s, which must not be used again.
 func (s *Request) Free() {
-	clear(s.fields)
-	*s = Request{fields: s.fields[:0]}
+	fields := s.fields
+	clear(fields)
+	*s = Request{}
+	s.fields = fields[:0]
 	pool.Put(s)
 }
 
 // Keep returns a copy that outlasts s.
-func (s *Request) Keep() Request { return Request{s.req, s.url, slices.Clone(s.fields)} }
+func (s *Request) Keep() Request { return Request{s.req, s.url, slices.Clone(s.fields), s.absent} }
 
 // Context returns the request's context.
 func (s *Request) Context() context.Context { return s.req.Context() }
@@ -75,7 +76,7 @@ func (s *Request) HasBody() bool { return s.req.Body != nil && s.req.Body != htt
 // Header returns the first value of a header under any spelling, as a server would.
 func (s *Request) Header(name string) (value string, found bool) {
 	for i := range s.fields {
-		if f := &s.fields[i]; len(f.name) == len(name) && !f.absent && strings.EqualFold(f.name, name) {
+		if f := &s.fields[i]; len(f.name) == len(name) && strings.EqualFold(f.name, name) {
 			return f.value, true
 		}
 	}
@@ -102,11 +103,10 @@ func (s *Request) Restore(ctx context.Context, c *Copy) *http.Request {
 			first = i
 		}
 		values[i] = f.value
-		if f.absent {
-			c.Header[f.name] = nil
-		} else {
-			c.Header[f.name] = values[first : i+1 : i+1]
-		}
+		c.Header[f.name] = values[first : i+1 : i+1]
+	}
+	for _, name := range s.absent {
+		c.Header[name] = nil
 	}
 	return &c.Request
 }
