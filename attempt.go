@@ -8,7 +8,6 @@ import (
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/paths"
-	"github.com/httpretry/httpretry/internal/peek"
 	"github.com/httpretry/httpretry/internal/snapshot"
 	"github.com/httpretry/httpretry/internal/watch"
 )
@@ -92,19 +91,10 @@ func (a *attempt) send(p *policy, x *exchange, r *result) {
 	if r.resp != nil {
 		r.trace = nil // whatever error the body brings, the request was sent
 	}
-	awaits := p.awaitsFirstByte && r.err == nil && mayAwaitBody(x, method, r.resp) && r.resp.StatusCode < http.StatusMultipleChoices
-	var head *peek.Head
-	if awaits && p.attemptTimeout > 0 {
-		head = r.readHead()
-	}
-	if a.watch != nil {
-		r.resp, r.err = a.watch.Answered(r.resp, r.err, p.stallTimeout)
-	}
-	if awaits && p.attemptTimeout == 0 && r.err == nil { // so StallTimeout bounds the wait
-		head = r.readHead()
-	}
-	if head != nil && r.err == nil {
-		head.PutBack(r.resp)
+	if p.awaitsFirstByte && r.err == nil && worthAwaiting(x, method, r.resp) {
+		r.awaitFirstByte(p)
+	} else {
+		r.stopTimer(p)
 	}
 	if p.responseLimit > 0 && r.err == nil && worthBuffering(p, x, method, r.resp) {
 		r.buffer(p.responseLimit)

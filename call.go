@@ -53,9 +53,7 @@ func (c *call) run(last *result) stop {
 			sendHedged(c, &next, last)
 		} else {
 			next.prepare(&c.policy, &c.exchange)
-			next.send(&c.policy, &c.exchange, last)
-			c.judge(last)
-			observeAttempt(&c.policy, &c.exchange, last)
+			c.try(&next, last)
 		}
 		if !last.failed() {
 			return stop{}
@@ -137,7 +135,15 @@ func (c *call) admit(next *attempt, last *result, due clock.Time) stop {
 	return s
 }
 
-// judge gives r its verdict, and tells admission and the route.
+// try sends a, which is prepared, and leaves its result in r, judged.
+func (c *call) try(a *attempt, r *result) {
+	a.send(&c.policy, &c.exchange, r)
+	c.judge(r)
+	observeAttempt(&c.policy, &c.exchange, r)
+}
+
+// judge gives r its verdict, and tells those that learn from it: admission, Failover's
+// route and the paths.
 func (c *call) judge(r *result) {
 	p, x := &c.policy, &c.exchange
 	noteName(x, r)

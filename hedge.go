@@ -62,9 +62,7 @@ func sendHedged(c *call, first *attempt, last *result) {
 		r := &race{call: call{policy: *p, exchange: *x, pass: c.pass.Fork()}, first: first.watch, firstTrip: first.trip}
 		r.run(c, first, delay, last)
 	} else {
-		first.send(p, x, last)
-		c.judge(last)
-		observeAttempt(p, x, last)
+		c.try(first, last)
 	}
 	if p.hedgeQuantile > 0 && last.acceptable() {
 		// If the hedge won, the first attempt would have taken at least this long.

@@ -50,6 +50,10 @@ func mayAwaitBody(x *exchange, method string, resp *http.Response) bool {
 	return resp.StatusCode < http.StatusBadRequest || statusVerdict(resp, retryafter.Parse(resp.Header)) == Final
 }
 
+func worthAwaiting(x *exchange, method string, resp *http.Response) bool {
+	return mayAwaitBody(x, method, resp) && resp.StatusCode < http.StatusMultipleChoices
+}
+
 func worthBuffering(p *policy, x *exchange, method string, resp *http.Response) bool {
 	return mayAwaitBody(x, method, resp) && resp.ContentLength <= p.responseLimit && !peek.IsStream(resp)
 }

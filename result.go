@@ -58,8 +58,34 @@ func (r *result) buffer(limit int64) {
 	}
 }
 
-// readHead waits for the response body to begin. A break before that becomes the error.
+// stopTimer ends the time that AttemptTimeout covers, and begins that of StallTimeout.
+func (r *result) stopTimer(p *policy) {
+	if r.watch != nil {
+		r.resp, r.err = r.watch.Answered(r.resp, r.err, p.stallTimeout)
+	}
+}
+
+// awaitFirstByte is like stopTimer, and also waits for the response body to begin: under
+// AttemptTimeout if there is one, and else under StallTimeout.
+func (r *result) awaitFirstByte(p *policy) {
+	var head *peek.Head
+	if p.attemptTimeout > 0 {
+		head = r.readHead()
+		r.stopTimer(p)
+	} else {
+		r.stopTimer(p)
+		head = r.readHead()
+	}
+	if r.err == nil {
+		head.PutBack(r.resp)
+	}
+}
+
+// readHead turns a break before the first bytes of the response body into the error.
 func (r *result) readHead() *peek.Head {
+	if r.err != nil {
+		return nil
+	}
 	head, err := peek.ReadHead(r.resp)
 	if err != nil {
 		body := r.resp.Body

@@ -50,8 +50,11 @@ func faultRows() []fault {
 	for i := range rows {
 		f := &rows[i]
 		f.deadline, f.lengths = 8*time.Second, slices.Repeat([]time.Duration{2 * time.Second}, 3)
-		if f.outage {
+		switch {
+		case f.outage:
 			f.lengths = outages
+		case f.job.Hedge > 0: // the first 100 ms, in which few may be hedged, must be under 1% of a trial
+			f.lengths = slices.Repeat([]time.Duration{15 * time.Second}, 3)
 		}
 	}
 	return rows
