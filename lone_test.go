@@ -184,3 +184,10 @@ func serveAt(t *testing.T, addr string, h http.Handler) (*http.Server, string) {
 	t.Cleanup(func() { _ = s.Close() })
 	return s, l.Addr().String()
 }
+
+func TestALoneRequestOutlastsSeveralWrongReplicas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wrong := status(http.StatusMisdirectedRequest)
+		assert.Equal(t, 200, do(httpretry.NewTransport(script(wrong, wrong, wrong, wrong, wrong, ok)), get(t.Context())).status)
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -47,7 +48,8 @@ func assertFinal(t *testing.T, base http.RoundTripper, req *http.Request) error 
 	var seen events
 	err := do(httpretry.NewTransport(base, noDelay, httpretry.MaxAttempts(2), seen.option()), req).err
 	require.Error(t, err)
-	assert.Empty(t, seen.retries, err)
+	// When HTTP/1 refuses to write a request, it may report only that it closed the connection.
+	assert.Empty(t, slices.DeleteFunc(seen.retries, func(e httpretry.Event) bool { return errors.Is(e.Err, net.ErrClosed) }), err)
 	return err
 }
 

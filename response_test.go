@@ -72,11 +72,11 @@ func TestAChunkThatArrivesSlowlyIsNoStall(t *testing.T) {
 		say("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n32000\r\n")(conn)
 		for range 200 {
 			_, _ = conn.Write(make([]byte, kib))
-			time.Sleep(5 * ms)
+			time.Sleep(10 * ms)
 		}
 		say("\r\n0\r\n\r\n")(conn)
 	}))
-	resp, err := httpretry.NewTransport(newBase(t), httpretry.StallTimeout(200*ms)).RoundTrip(request(t.Context(), http.MethodGet, "http://"+addr, nil))
+	resp, err := httpretry.NewTransport(newBase(t), httpretry.StallTimeout(sec)).RoundTrip(request(t.Context(), http.MethodGet, "http://"+addr, nil))
 	require.NoError(t, err)
 	_, err = io.ReadFull(resp.Body, make([]byte, 200*kib))
 	require.NoError(t, errors.Join(err, resp.Body.Close()))

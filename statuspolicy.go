@@ -157,6 +157,7 @@ func statusKind(code int, v Verdict) admission.Kind {
 	case code == http.StatusGatewayTimeout, code == statusOriginTimeout:
 		return admission.TimedOut
 	case code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code >= statusOriginError,
+		code == http.StatusMisdirectedRequest,         // it may take several attempts to reach another replica
 		v == Rejected && code < http.StatusBadRequest: // a rule has found an overload inside a success
 		return admission.Unavailable
 	}
