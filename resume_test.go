@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -308,9 +309,23 @@ var (
 	wholeLong = part(200, int64(len(long)), long, io.EOF, strongTag...)
 )
 
+// byteByByte fixes the size of the caller's Reads, on which the start of a range depends.
+func byteByByte(rt http.RoundTripper) roundTripper {
+	return func(req *http.Request) (*http.Response, error) {
+		resp, err := rt.RoundTrip(req)
+		if err == nil {
+			resp.Body = struct {
+				io.Reader
+				io.Closer
+			}{iotest.OneByteReader(resp.Body), resp.Body}
+		}
+		return resp, err
+	}
+}
+
 func TestTheRangeIsClosedAndOverlaps(t *testing.T) {
 	m, req := script(cutLong(), theRest), get(t.Context())
-	assertOutcome(t, outcome{200, 1, long, nil}, do(httpretry.NewTransport(m, noDelay), req))
+	assertOutcome(t, outcome{200, 1, long, nil}, do(byteByByte(httpretry.NewTransport(m, noDelay)), req))
 	var from int
 	_, err := fmt.Sscanf(m.reqs[1].Header.Get("Range"), "bytes=%d-102399", &from)
 	require.NoError(t, err)
@@ -451,7 +466,7 @@ func TestOnlyFruitlessResumesCount(t *testing.T) {
 			answers = append(answers, status(503), status(503), restOf(33*kib, errReset))
 		}
 		m := script(append(answers, restOf(0, errReset))...)
-		got := do(httpretry.NewTransport(m, httpretry.MaxAttempts(4), httpretry.MaxElapsed(sec)), get(t.Context()))
+		got := do(byteByByte(httpretry.NewTransport(m, httpretry.MaxAttempts(4), httpretry.MaxElapsed(sec))), get(t.Context()))
 		assert.Greater(t, len(got.body), 50*kib)
 		var failure *httpretry.Error
 		require.ErrorAs(t, got.err, &failure)

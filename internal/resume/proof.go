@@ -23,7 +23,8 @@ type proof struct {
 	overlap   int64
 	delivered digest.Sum
 	head      digest.Sum
-	// from is one to two overlaps before the end, and next takes its place later.
+	// from is one to four overlaps before the end, by the size of the Reads,
+	// and next takes its place later.
 	from, next digest.Sum
 	reread     int64
 }
