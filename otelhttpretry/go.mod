@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/httpretry/httpretry v0.0.0-20270104140721-f8cce235b62a
+	github.com/httpretry/httpretry v0.0.0-20270104144934-cd226d22f773
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
