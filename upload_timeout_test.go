@@ -63,6 +63,9 @@ func (c slowConn) Read(p []byte) (int, error) {
 // overSlowLink returns a base that reaches h in virtual time.
 func overSlowLink(t *testing.T, p protocol, h http.HandlerFunc) *http.Transport {
 	t.Helper()
+	if p == http2 && strings.HasPrefix(runtime.Version(), "go1.25") {
+		t.Skip("Go 1.25's HTTP/2 servers share a pool of channels, so none can run in virtual time")
+	}
 	link, base := slowLink{make(chan net.Conn), make(chan struct{})}, newBase(t)
 	if p == http2 {
 		base = h2Base(t)
