@@ -88,9 +88,9 @@ func TestAttemptTimeoutSparesASlowUpload(t *testing.T) {
 	for _, p := range []protocol{http1, http2} {
 		for name, attach := range uploadKinds() {
 			virtual(t, string(p)+"/"+name, func(t *testing.T) {
+				rt := httpretry.NewTransport(overSlowLink(t, p, checksum), httpretry.AttemptTimeout(10*sec), httpretry.MaxAttempts(1))
 				req, began := request(t.Context(), http.MethodPut, mockURL, nil), time.Now()
 				attach(t, req, text)
-				rt := httpretry.NewTransport(overSlowLink(t, p, checksum), httpretry.AttemptTimeout(10*sec), httpretry.MaxAttempts(1))
 				assert.Equal(t, want, do(rt, req))
 				assert.Greater(t, time.Since(began), 50*sec)
 			})
