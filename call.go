@@ -160,7 +160,7 @@ func (c *call) judge(r *result) {
 	}
 	observeHealth(p, x, x.saved.URL().Host, reportToAdmission(p, r, &c.pass))
 	if p.failover != nil {
-		observeHealth(p, x, hostOf(x, r), admission.News(reportToRoute(x, r)))
+		observeHealth(p, x, hostOf(x, r), reportToRoute(x, r))
 	}
 	reportPath(x, r)
 }

@@ -38,7 +38,7 @@ func moveTo(req *http.Request, host string) {
 }
 
 // reportToRoute tells the call's route what r says of its member.
-func reportToRoute(x *exchange, r *result) failover.News {
+func reportToRoute(x *exchange, r *result) admission.News {
 	failedInside := r.gaveUpInside && !x.interrupt().Fired() && (r.resp == nil || r.resp.StatusCode >= http.StatusInternalServerError)
 	if failedInside || outlastedDeadline(x, r) {
 		return x.route.Failed(clock.Now(), 0, false)
@@ -49,7 +49,7 @@ func reportToRoute(x *exchange, r *result) failover.News {
 	case admission.Erred, admission.Unavailable, admission.TimedOut:
 		return x.route.Failed(clock.Now(), r.asked(), r.harmless)
 	}
-	return failover.News{}
+	return admission.News{}
 }
 
 // outlastedDeadline reports whether the caller's deadline came while r waited for an

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/paths"
 	"github.com/httpretry/httpretry/internal/relay"
@@ -104,7 +103,7 @@ func (r *race) run(c *call, first *attempt, delay time.Duration, last *result) {
 	first.send(p, x, last)
 	timer.Stop()
 	if r.won() { // rules do not see the loser's cancellation
-		observeHealth(p, x, hostOf(x, last), admission.News(x.route.Failed(clock.Now(), 0, false)))
+		observeHealth(p, x, hostOf(x, last), x.route.Failed(clock.Now(), 0, false))
 	} else {
 		c.judge(last)
 	}

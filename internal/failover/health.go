@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
 	"github.com/httpretry/httpretry/internal/table"
 )
@@ -78,35 +79,29 @@ func (m *member) takeProbe(now clock.Time, write bool) bool {
 	return true
 }
 
-// News is a change in a member's health. The zero News is none.
-type News struct {
-	WentDown, Recovered bool
-	Outage              time.Duration // how long it has been failing
-}
-
-func (m *member) failed(now clock.Time, harmless bool) News {
+func (m *member) failed(now clock.Time, harmless bool) admission.News {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.last, m.safeForWrite = now, harmless
 	if !m.up() {
-		return News{}
+		return admission.News{}
 	}
 	if m.failures.Load() == 0 {
 		m.since = now
 	}
 	m.gap, m.probeAt = minProbeGap, now.Add(minProbeGap)
 	m.failures.Add(1)
-	return News{WentDown: !m.up(), Outage: now.Sub(m.since)}
+	return admission.News{WentDown: !m.up(), Outage: now.Sub(m.since)}
 }
 
 // answered takes a nil member too.
-func (m *member) answered() News {
+func (m *member) answered() admission.News {
 	if m == nil || m.failures.Load() == 0 {
-		return News{}
+		return admission.News{}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	news := News{Recovered: !m.up(), Outage: clock.Now().Sub(m.since)}
+	news := admission.News{Recovered: !m.up(), Outage: clock.Now().Sub(m.since)}
 	m.failures.Store(0)
 	return news
 }

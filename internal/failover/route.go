@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/httpretry/httpretry/internal/admission"
 	"github.com/httpretry/httpretry/internal/clock"
 )
 
@@ -140,9 +141,9 @@ func (r *Route) LongestWait(now clock.Time) time.Duration {
 }
 
 // Answered records that the member of the latest attempt is at work, whatever it said.
-func (r *Route) Answered() News {
+func (r *Route) Answered() admission.News {
 	if r.tried == 0 {
-		return News{}
+		return admission.News{}
 	}
 	r.stays = true
 	return r.member(r.at).answered()
@@ -150,9 +151,9 @@ func (r *Route) Answered() News {
 
 // Failed records that the member of the latest attempt failed, and the wait that it
 // asked for. harmless says that the attempt is sure to have taken no effect.
-func (r *Route) Failed(now clock.Time, asked time.Duration, harmless bool) News {
+func (r *Route) Failed(now clock.Time, asked time.Duration, harmless bool) admission.News {
 	if r.tried == 0 {
-		return News{}
+		return admission.News{}
 	}
 	if asked > 0 {
 		r.hold(r.at, now.Add(asked))

@@ -1,9 +1,10 @@
 package neterr
 
 import (
-	"hash/maphash"
 	"math/rand/v2"
 	"sync/atomic"
+
+	"github.com/httpretry/httpretry/internal/table"
 )
 
 // Names remembers which host names have worked, so that a resolver's lapse can be
@@ -13,8 +14,6 @@ type Names struct {
 	// Several slots to a bucket keep two busy names from evicting each other.
 	buckets [128][4]atomic.Uint32
 }
-
-var nameSeed = maphash.MakeSeed()
 
 // Add records name. It writes nothing if the name is there already.
 func (n *Names) Add(name string) {
@@ -45,6 +44,6 @@ func (n *Names) Has(name string) bool {
 
 // locate returns name's bucket, and the mark that stands for it there, which is never zero.
 func (n *Names) locate(name string) (bucket *[4]atomic.Uint32, mark uint32) {
-	hash := maphash.String(nameSeed, name)
+	hash := uint64(table.KeyOf(name))
 	return &n.buckets[hash%uint64(len(n.buckets))], uint32(hash>>32) | 1
 }
